@@ -1,0 +1,46 @@
+"""Evaluate neural architectures: `run(config)` trains one and returns its objective."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nasrun.errors import ArchitectureError, ConfigError, DataError, NasrunError
+
+if TYPE_CHECKING:
+    from nasrun.evaluation import evaluate, run
+    from nasrun.problem import Problem
+    from nasrun.result import Result
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArchitectureError",
+    "ConfigError",
+    "DataError",
+    "NasrunError",
+    "Problem",
+    "Result",
+    "evaluate",
+    "run",
+]
+
+# In a checkout, `callbacks` and `search_spaces` sit beside this package, not inside it.
+if not (Path(__file__).parent / "callbacks").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+# TensorFlow takes seconds to import, so each name loads its module on first use.
+_HOMES = {
+    "Problem": "problem",
+    "Result": "result",
+    "evaluate": "evaluation",
+    "run": "evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nasrun' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nasrun.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

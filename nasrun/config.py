@@ -1,0 +1,230 @@
+"""One evaluation's settings: typed, frozen, and checked before any work."""
+
+import contextlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Protocol, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from nasrun.errors import ConfigError, describe, suggest
+from nasrun.nested import leaves, look_up, plain
+
+PATIENCE = "patience_"
+MAX_REPLICAS = 1024
+
+
+class Job(Protocol):
+    """What some drivers pass in place of a config."""
+
+    @property
+    def parameters(self) -> Mapping[str, Any]: ...
+
+
+ConfigLike = Mapping[str, Any] | Job
+
+
+def import_if_dotted(value: Any) -> Any:
+    """Return the object that a name such as `package.module.function` means, else `value`."""
+    if not isinstance(value, str) or not ("." in value or ":" in value):
+        return value
+    try:
+        return pkgutil.resolve_name(value)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"Cannot import {value!r}. {describe(error)}") from error
+
+
+def _not_nan(value: float) -> float:
+    if not value < float("inf"):
+        raise ValueError("should be a number or -inf")
+    return value
+
+
+Function = Annotated[Callable[..., Any], BeforeValidator(import_if_dotted)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+Score = Annotated[float, AfterValidator(_not_nan)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        """Return the keys as a user writes them."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+
+class Call(_Settings):
+    """A function, and the keywords to call it with."""
+
+    func: Function
+    kwargs: dict[str, Any] = {}
+
+
+class SpaceCall(_Settings):
+    """A search space's class, or a function that returns a space, and its keywords."""
+
+    func: Function = Field(alias="class")
+    kwargs: dict[str, Any] = {}
+
+
+class Penalty(_Settings):
+    """Changes to the default penalties."""
+
+    unbuildable: Score | None = None
+    failed: Score | None = None
+    floor: Score | None = None
+
+
+class Limits(_Settings):
+    """What one trial may use."""
+
+    seconds: Positive | None = None
+    memory: Positive | None = None
+    parameters: Count | None = None
+
+
+class Hyperparameters(_Settings):
+    """The built-in hyperparameters. Any other key is a user's own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    batch_size: Count = 32
+    learning_rate: Positive = 1e-3
+    num_epochs: Count = 1
+    optimizer: Any = "adam"
+    epsilon: Positive | None = None
+    momentum: Fraction | None = None
+    nesterov: bool | None = None
+    label_smoothing: Fraction | None = None
+    shuffle_data: bool = True
+    cache_data: bool = False
+    verbose: Annotated[int, Field(ge=0)] = 0
+    callbacks: Any = None
+    replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] | None = None
+    lsr_batch_size: bool = False
+    lsr_learning_rate: bool = False
+    warmup_lr: bool = False
+    warmup_epochs: Annotated[int, Field(ge=0)] = 5
+
+    @property
+    def own(self) -> dict[str, Any]:
+        """The user's own hyperparameters."""
+        extra = self.model_extra or {}
+        return {name: value for name, value in extra.items() if not name.startswith(PATIENCE)}
+
+    @property
+    def patience(self) -> dict[str, Any]:
+        """The value of each `patience_<Callback>`, by the callback's name."""
+        extra = self.model_extra or {}
+        return {name.removeprefix(PATIENCE): extra[name] for name in extra if name not in self.own}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_known_mistakes(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            refuse_known_mistakes(given)
+        return given
+
+
+def refuse_known_mistakes(hyperparameters: Mapping[str, Any]) -> None:
+    """Refuse two habits from DeepHyper that would mean something else here."""
+    for name, value in hyperparameters.items():
+        if name == "ranks_per_node":
+            raise ConfigError("There is no 'ranks_per_node'. Set 'replicas' instead.")
+        if isinstance(value, list) and name != "callbacks":
+            raise ConfigError(
+                f"The hyperparameter {name!r} is a list. To search over its values, write "
+                f"problem.add_hyperparameter({value!r}, {name!r})."
+            )
+
+
+class Config(_Settings):
+    """The checked form of the mapping that `run` takes."""
+
+    load_data: Call
+    search_space: SpaceCall
+    preprocessing: Call | None = None
+    augment: Call | None = None
+    hyperparameters: Hyperparameters = Hyperparameters()
+    loss: Any
+    loss_weights: Any = None
+    class_weights: dict[Any, Any] | None = None
+    metrics: Any = None
+    objective: Annotated[str | Callable[..., Any], BeforeValidator(import_if_dotted)]
+    penalty: Penalty = Penalty()
+    limits: Limits = Limits()
+    arch_seq: Any = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    verbose: Annotated[int, Field(ge=0)] = 0
+    job_id: int | str | None = Field(None, validation_alias=AliasChoices("job_id", "id"))
+    searched: dict[str, list[list[Any]]] = {}
+
+    @classmethod
+    def parse(cls, config: ConfigLike) -> Self:
+        """Return the checked settings. They share no plain container with `config`."""
+        given = getattr(config, "parameters", config)
+        if not isinstance(given, Mapping):
+            raise ConfigError(
+                "A config is a mapping, such as problem.gen_config(...) returns. "
+                f"Received: {type(given).__name__}."
+            )
+        given = {key: value for key, value in plain(dict(given)).items() if value is not None}
+        if "job_id" in given:
+            given.pop("id", None)
+        for path, leaf in leaves(given):
+            if type(leaf).__module__.startswith("ConfigSpace."):
+                raise ConfigError(
+                    f"{_dotted(path)} is still a range to search. Put a value in its place, or "
+                    "make the config with problem.gen_config or problem.to_config."
+                )
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            # A misspelt key also shows as a missing one; the misspelling says more.
+            first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+            raise ConfigError(_explain(first)) from None
+
+    def is_searched(self, *path: str) -> bool:
+        """Return whether a searched value stands at, or under, these keys."""
+        places = [place for places in self.searched.values() for place in places]
+        return any(tuple(place[: len(path)]) == path for place in places)
+
+    def reported_hyperparameters(self) -> dict[str, Any]:
+        """Return the hyperparameters that were given, and those searched in other places."""
+        tree = self.model_dump(by_alias=True, exclude_unset=True)
+        reported = dict(tree.get("hyperparameters", {}))
+        for name, places in self.searched.items():
+            with contextlib.suppress(LookupError):  # it is inactive
+                reported[name] = look_up(tree, places[0])
+        return reported
+
+
+def _dotted(path: tuple[Any, ...]) -> str:
+    return ".".join(str(key) for key in path)
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    path = error["loc"]
+    if error["type"] == "missing":
+        return f"The config has no {_dotted(path)!r}."
+    if error["type"] != "extra_forbidden":
+        return f"{_dotted(path)}: {error['msg']}. Received: {error['input']!r}."
+    section: Any = Config
+    for key in path[:-1]:
+        annotation = section.model_fields[key].annotation
+        section = (get_args(annotation) or [annotation])[0]
+    if path[-1] in Hyperparameters.keys() and section is Config:
+        return f"The key {path[-1]!r} belongs under 'hyperparameters'."
+    return f"The config has an unknown key, {_dotted(path)!r}. {suggest(path[-1], section.keys())}"

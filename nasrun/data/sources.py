@@ -1,0 +1,63 @@
+"""Sources of examples. The loop reads every kind of data through `Source`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from nasrun.data.arrays import Array
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some rows: each input, the truth of each target, and perhaps a weight for each row."""
+
+    inputs: list[Array]
+    truths: list[Array]
+    weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def take(self, rows: slice | Array) -> "Examples":
+        def pick(array: Array) -> Array:
+            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+        return Examples(
+            [pick(array) for array in self.inputs],
+            [pick(array) for array in self.truths],
+            None if self.weights is None else pick(self.weights),
+        )
+
+
+class Source(Protocol):
+    """Yields every example exactly once an epoch, in an order that depends on the epoch alone."""
+
+    @property
+    def rows(self) -> int:
+        """The number of examples."""
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the examples have weights."""
+
+    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
+        """Yield the epoch's examples, `size` at a time, and then the rest."""
+
+
+class ArraySource:
+    """Examples in arrays, shuffled anew each epoch if there is a seed."""
+
+    def __init__(self, examples: Examples, seed: int | None = None) -> None:
+        self.rows = len(examples)
+        self.weighted = examples.weights is not None
+        self._examples, self._seed = examples, seed
+
+    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
+        order = None
+        if self._seed is not None:
+            order = np.random.default_rng([self._seed, epoch]).permutation(self.rows)
+        for start in range(0, self.rows, size):
+            rows = slice(start, start + size)
+            yield self._examples.take(rows if order is None else order[rows])

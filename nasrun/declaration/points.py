@@ -1,0 +1,46 @@
+"""Checks a point of a ConfigSpace, whichever driver it comes from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ConfigSpace as cs
+import numpy as np
+from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
+
+from nasrun.declaration.ranges import Range, listed_values
+from nasrun.errors import ConfigError, suggest
+from nasrun.nested import plain
+
+
+def active_values(space: cs.ConfigurationSpace, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values whose conditions hold. Some drivers also fill in the others."""
+    for name in values:
+        if name not in space:
+            raise ConfigError(f"Nothing searched is called {name!r}. {suggest(name, space)}")
+    active = {}
+    vector = np.full(len(space), np.nan)
+    for name, searched in space.items():  # parents come before their children
+        if all(each.satisfied_by_vector(vector) for each in space.parent_conditions_of[name]):
+            if name not in values:
+                raise ConfigError(f"There is no value for the searched {name!r}.")
+            active[name] = _checked(searched, plain(values[name]))
+            vector[space.index_of[name]] = searched.to_vector(active[name])
+    for clause in space.forbidden_clauses:
+        if clause.is_forbidden_vector(vector):
+            raise ConfigError(f"These values are ruled out by the clause {clause}.")
+    return active
+
+
+def _checked(searched: Range, value: Any) -> Any:
+    """Return the value with the type that was declared."""
+    if not isinstance(searched, NumericalHyperparameter):
+        for choice in listed_values(searched, int(searched.size)) or []:
+            if choice is value or choice == value:
+                return choice
+    elif type(value) in (int, float):
+        whole = isinstance(searched, IntegerHyperparameter)
+        low, high = float(searched.lower), float(searched.upper)
+        slack = 1e-9 * max(abs(low), abs(high))  # a driver's exp(log(high)) may pass high
+        if low - slack <= value <= high + slack and not (whole and value % 1):
+            return int(value) if whole else min(max(float(value), low), high)
+    raise ConfigError(f"{value!r} is not a value of the searched {searched}.")

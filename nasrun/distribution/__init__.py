@@ -1,0 +1,1 @@
+"""Where a trial runs: its devices and its strategy."""

@@ -1,0 +1,42 @@
+"""The errors that nasrun raises, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NasrunError(Exception):
+    """The root of every error that nasrun raises."""
+
+
+class ConfigError(NasrunError):
+    """A mistake in a problem, a config or a search space, which would spoil every trial."""
+
+
+class DataError(NasrunError):
+    """Data that cannot be trained on. The message names the array, column and row."""
+
+
+class ArchitectureError(NasrunError):
+    """One candidate cannot be built. `evaluate` reports it as the status `unbuildable`."""
+
+
+class TooLargeError(NasrunError):
+    """One candidate exceeds a limit on size. It becomes the status `too_large`."""
+
+
+class OutOfTimeError(NasrunError):
+    """One candidate exceeds a limit on time. It becomes the status `timeout`."""
+
+
+def suggest(name: object, known: Iterable[object], label: str = "Known") -> str:
+    """Return the end of a message about an unknown name: the nearest valid one, then all."""
+    names = sorted({str(option) for option in known})
+    by_lowercase = {option.lower(): option for option in names}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
+    hint = f"Did you mean {by_lowercase[nearest[0]]!r}? " if nearest else ""
+    return f"{hint}{label}: {', '.join(names) or 'none'}."
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception as one message. Others' errors keep their type's name."""
+    return str(error) if isinstance(error, NasrunError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,79 @@
+"""Every use of a private name in TensorFlow or Keras. `tests/test_internals.py` watches them."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common import global_state
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+
+MASK = "_keras_mask"
+LOGITS = "_keras_logits"
+"""What Keras attaches to a prediction for the loss to find."""
+
+SEED_GENERATOR = "global_seed_generator"
+"""The key in `keras_state` of the generator that unseeded `keras.random` calls use."""
+
+TensorFlowSeed = tuple[int | None, random.Random | None]
+
+
+def keras_state() -> dict[str, Any]:
+    """Return this thread's live Keras state: name counters, precision policy and the like."""
+    return vars(global_state.GLOBAL_STATE_TRACKER)
+
+
+def swap_tensorflow_seed(seed: TensorFlowSeed) -> TensorFlowSeed:
+    """Set the global seed and return the old one. `tf.random.set_seed` cannot be undone."""
+    current = context.context()
+    previous = current._seed, getattr(current, "_rng", None)
+    current._seed, current._rng = seed
+    return previous
+
+
+def clear_kernel_cache() -> None:
+    """Drop the eager kernels, and with them the counters of seeded random ops."""
+    context.context().clear_kernel_cache()
+
+
+@contextlib.contextmanager
+def without_graph_rewrites() -> Iterator[None]:
+    """Switch Grappler off for this thread. The public switch is for the whole process."""
+    current = context.context()
+    previous = current.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(previous.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    current.function_call_options = context.FunctionCallOptions(previous.executor_type, config)
+    try:
+        yield
+    finally:
+        current.function_call_options = previous
+
+
+def forget_custom_gradients(graph: tf.Graph) -> None:
+    """Unregister a finished graph's custom gradients, which would keep it alive for ever."""
+    for operation in graph.get_operations():
+        if operation.type == "IdentityN":
+            with contextlib.suppress(ValueError):  # a plain IdentityN has no such attribute
+                name = operation.get_attr("_gradient_op_type").decode()
+                if name.startswith("CustomGradient-"):
+                    ops._gradient_registry._registry.pop(name, None)
+
+
+def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
+    """Return the layer or op that made a symbolic tensor, and the tensors it was called on."""
+    operation, call, _ = tensor._keras_history
+    return operation, list(operation._inbound_nodes[call].input_tensors)
+
+
+def replace_moments(layer: keras.layers.BatchNormalization, moments: Callable[..., Any]) -> None:
+    """Make a batch normalisation get its mean and variance from `moments(inputs, mask)`."""
+    layer._moments = moments
+
+
+def nested_layers(model: keras.Model) -> list[keras.Layer]:
+    """Return every layer inside a model, at any depth."""
+    return list(model._flatten_layers(include_self=False))

@@ -1,0 +1,123 @@
+"""From a history to one number: the objective's grammar, and the penalties for failure."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from nasrun.config import Penalty
+from nasrun.errors import ConfigError
+from nasrun.keywords import name_of
+from nasrun.records import TOTALS, Mode, Record, Records
+from nasrun.result import History, Status
+
+_GRAMMAR = re.compile(r"(?P<minus>-?)(?P<key>[^-].*?)(?:__(?P<reduction>min|max|last))?")
+
+
+class Objective(Protocol):
+    """What the pipeline asks of either kind of objective."""
+
+    @property
+    def record(self) -> Record | None:
+        """The recorded name that it reads, if it reads just one."""
+
+    @property
+    def needs_predictions(self) -> bool:
+        """Whether the history must hold `y_true` and `y_pred`."""
+
+    def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
+        """Return the best of `epochs`, or None if this objective does not choose one."""
+
+    def value(self, history: History, epoch: int) -> float:
+        """Return the objective of the weights of an epoch, counted from 0."""
+
+
+@dataclass(frozen=True)
+class RecordedObjective:
+    """An objective written as `[-]key[__min|__max|__last]`."""
+
+    record: Record
+    mode: Mode
+    picks_extreme: bool
+    needs_predictions = False
+
+    def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
+        if not self.picks_extreme:
+            return None
+        scored = [epoch for epoch in epochs if not math.isnan(self.value(history, epoch))]
+        return max(scored, key=lambda epoch: self.value(history, epoch), default=None)
+
+    def value(self, history: History, epoch: int) -> float:
+        values = history[self.record.name]
+        value = float(values if self.record.name in TOTALS else values[epoch])
+        return value if self.mode == "max" else -value
+
+
+@dataclass(frozen=True)
+class CallableObjective:
+    """A user's function of the history."""
+
+    function: Callable[[History], float]
+    record = None
+
+    @property
+    def needs_predictions(self) -> bool:
+        return "with_pred" in name_of(self.function)
+
+    def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
+        return None
+
+    def value(self, history: History, epoch: int) -> float:
+        # The function may change what it gets, and the history is still being written.
+        own = {key: list(item) if type(item) is list else item for key, item in history.items()}
+        return float(self.function(own))
+
+
+def parse_objective(objective: str | Callable[[History], float], records: Records) -> Objective:
+    """Return the objective that a config names, refusing one that would reward the worst."""
+    if callable(objective):
+        return CallableObjective(objective)
+    match = _GRAMMAR.fullmatch(objective)
+    if match is None:
+        raise ConfigError(
+            f"The objective {objective!r} is not of the form [-]key[__min|__max|__last]."
+        )
+    record = records.find(match["key"], "The objective is")
+    written: Mode = "min" if match["minus"] else "max"
+    mode = record.mode or written
+    picks_extreme = match["reduction"] in ("min", "max")
+    if mode != written or (picks_extreme and match["reduction"] != mode):
+        sign = "-" if mode == "min" else ""
+        suffix = mode if picks_extreme else match["reduction"]
+        right = f"{sign}{match['key']}{f'__{suffix}' if suffix else ''}"
+        raise ConfigError(
+            f"The objective {objective!r} would reward the worst network or epoch, because a "
+            f"higher objective counts as better. Write {right!r}."
+        )
+    return RecordedObjective(record, mode, picks_extreme and record.name not in TOTALS)
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """What failures score. By default none outranks a trained model."""
+
+    unbuildable: float = -math.inf
+    failed: float = -math.inf
+    floor: float = -math.inf
+
+    @classmethod
+    def choose(cls, objective: Objective, given: Penalty) -> "Penalties":
+        """Return the defaults for the kind of objective, changed where the config says."""
+        defaults = {}
+        if objective.record and objective.record.is_unit_score:
+            defaults = {"unbuildable": -1.0, "failed": -10.0}
+        elif objective.record and objective.record.metric == "r2":
+            defaults = {"unbuildable": -10.0, "failed": -10.0, "floor": -10.0}
+        return cls(**defaults | given.model_dump(exclude_none=True))
+
+    def apply(self, status: Status, value: float) -> float:
+        """Return the number that a trial with this status and raw objective reports."""
+        if status in ("ok", "pruned"):
+            return max(value, self.floor)
+        return self.unbuildable if status == "unbuildable" else self.failed

@@ -1,0 +1,126 @@
+"""The names in a history: their spellings, and which way each one improves."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nasrun.errors import ConfigError, suggest
+
+Mode = Literal["min", "max"]
+
+_SPELLINGS = {
+    "accuracy": ["acc"],
+    "r2": ["r2_score"],
+    "mse": ["MSE", "mean_squared_error"],
+    "mae": ["MAE", "mean_absolute_error"],
+    "rmse": ["RMSE", "root_mean_squared_error"],
+    "mean_absolute_percentage_error": ["mape", "MAPE"],
+    "mean_squared_logarithmic_error": ["msle", "MSLE"],
+    "binary_crossentropy": ["bce", "BCE"],
+    "kl_divergence": ["kld", "KLD"],
+    "log_cosh_error": ["log_cosh", "logcosh"],
+    "huber": ["huber_loss"],
+    "auc": ["AUC"],
+    "learning_rate": ["lr"],
+}
+_CANONICAL = {spelling: name for name, others in _SPELLINGS.items() for spelling in others}
+_ACCURACIES = {"accuracy", "binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy"}
+
+_UNIT_SCORE = re.compile(r".*(accuracy|iou)|auc|auroc|aucpr|f\w+_score|(prec|rec|sens|spec).*")
+_OTHER_SCORE = re.compile(r"r2|cosine_similarity|.*_correlation|true_.*")
+_COST = re.compile(
+    r".*(error|entropy|hinge|perplexity)|r?mse|mae|huber|poisson|kl_divergence|false_.*"
+    r"|loss|time|training_time|n_parameters"
+)
+_OUTPUT_PREFIX = re.compile(r"^(val_)?output_\d+_")
+_PREFIX = re.compile(r"^(val_)?(output_\d+_)?")
+
+TOTALS = ("n_parameters", "training_time")
+"""The names that hold one number for the trial, not one an epoch."""
+
+
+def canonical(spelling: str) -> str:
+    """Return the one name of a metric that has several: `mse` for `MeanSquaredError`."""
+    if re.fullmatch(r"[A-Z]\w*[a-z]\w*", spelling):
+        words = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", spelling)
+        spelling = words.lower().replace("io_u", "iou")
+    return _CANONICAL.get(spelling, spelling)
+
+
+def output_name(index: int) -> str:
+    """Return the name by which settings and layers refer to an output."""
+    return f"output_{index}"
+
+
+def output_prefix(index: int, outputs: int) -> str:
+    """Return what stands before the names that one output records."""
+    return f"{output_name(index)}_" if outputs > 1 else ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One name in the history, and the metric behind it. A user's own metric has none."""
+
+    name: str
+    metric: str | None
+
+    @property
+    def is_unit_score(self) -> bool:
+        """Whether the values are scores in [0, 1]."""
+        return bool(_UNIT_SCORE.fullmatch(self.metric or ""))
+
+    @property
+    def mode(self) -> Mode | None:
+        """Which way is better, if that is known."""
+        if self.is_unit_score or _OTHER_SCORE.fullmatch(self.metric or ""):
+            return "max"
+        return "min" if _COST.fullmatch(self.metric or "") else None
+
+
+class Records:
+    """Everything that a problem records, given the metrics of each output.
+
+    With `any_output`, the prefix of an output is ignored. That checks a spelling before the
+    data has said how many outputs there are.
+    """
+
+    def __init__(self, metrics: Sequence[Sequence[Record]], any_output: bool = False) -> None:
+        loss = Record("loss", "loss")
+        measured = [loss]
+        for index, own in enumerate(metrics):
+            prefix = output_prefix(index, len(metrics))
+            listed = [loss, *own] if prefix else own
+            measured += [Record(prefix + record.name, record.metric) for record in listed]
+        self._records = [
+            *measured,
+            *(Record(f"val_{record.name}", record.metric) for record in measured),
+            *(Record(name, name) for name in ("learning_rate", "time", *TOTALS)),
+        ]
+        self._any_output = any_output
+        names = [record.name for record in self._records]
+        if not any_output and (twice := [name for name in names if names.count(name) > 1]):
+            raise ConfigError(
+                f"Two things would be recorded as {twice[0]!r}. Give each metric a name of its own."
+            )
+
+    def find(self, name: str, asker: str) -> Record:
+        """Return the record that any spelling of `name` means. `asker` starts the error."""
+        wanted = _OUTPUT_PREFIX.sub(r"\1", name) if self._any_output else name
+        prefix = _prefix(wanted)
+        metric = canonical(wanted.removeprefix(prefix))
+        siblings = [record for record in self._records if _prefix(record.name) == prefix]
+        matches = (
+            [record for record in self._records if record.name == wanted]
+            or [record for record in siblings if record.metric == metric]
+            or [record for record in siblings if {record.metric, metric} <= _ACCURACIES]
+        )
+        if len(matches) == 1 or (matches and self._any_output):
+            return matches[0]
+        known = [record.name for record in matches or self._records]
+        reason = "could mean several metrics" if matches else "this problem does not record"
+        raise ConfigError(f"{asker} {name!r}, which {reason}. {suggest(name, known, 'Recorded')}")
+
+
+def _prefix(name: str) -> str:
+    return name.removesuffix(_PREFIX.sub("", name))

@@ -1,0 +1,44 @@
+"""What an evaluation returns."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Status = Literal[
+    "ok", "pruned", "unbuildable", "too_large", "diverged", "failed", "timeout", "crashed"
+]
+History = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The outcome of one evaluation. It holds no model, and can be pickled."""
+
+    objective: float
+    """The score; higher is better. For a failure, its penalty."""
+    status: Status
+    """`ok`, `pruned`, or the kind of failure."""
+    error: str | None = None
+    """What went wrong, if anything did."""
+    history: History = field(default_factory=dict, repr=False)
+    """One float an epoch for each recorded name, plus `n_parameters` and `training_time`."""
+    best_epoch: int | None = None
+    """The epoch that earned the objective, counted from 1."""
+    arch_seq: list[int]
+    """The index chosen at each decision."""
+    seed: int
+    """The seed that repeats this evaluation."""
+    hyperparameters: dict[str, Any] = field(repr=False)
+    """The hyperparameters that the config gave or searched, before scaling."""
+    n_parameters: int | None = None
+    """The number of weights, trainable or not."""
+    replicas: int
+    """The number of replicas that trained."""
+    batch_size: int
+    """The global batch, after scaling."""
+    learning_rate: float
+    """The peak rate, after scaling."""
+    seconds: float
+    """The time that the whole evaluation took."""
+    directory: Path | None = None
+    """The trial's folder, if it has one."""

@@ -1,0 +1,55 @@
+"""A trial's own copy of the random and Keras state that libraries keep globally."""
+
+import random
+import threading
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from nasrun import internals
+
+_LOCK = threading.RLock()
+
+
+class Sandbox:
+    """While entered, global random state follows `seed`, and Keras's state starts fresh.
+
+    It can be entered again and again, and goes on where it left off. Random state belongs to
+    the process, so only one thread is inside a sandbox at a time: stay for as short as you can.
+    """
+
+    def __init__(self, *seed: int) -> None:
+        mixed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+        self._python = random.Random(mixed).getstate()
+        self._numpy = np.random.RandomState(mixed).get_state()
+        self._operation_seeds = random.Random(mixed)
+        self._tensorflow: internals.TensorFlowSeed = (mixed, self._operation_seeds)
+        self.seed_generator = keras.random.SeedGenerator(mixed // 2, name="trial_seeds")
+        self._keras: dict[str, Any] = {internals.SEED_GENERATOR: self.seed_generator}
+
+    def __enter__(self) -> Self:
+        _LOCK.acquire()
+        self._seeds_on_entry = self._operation_seeds.getstate()
+        self._swap()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._swap()
+            if self._operation_seeds.getstate() != self._seeds_on_entry:
+                # An eager random op keeps counting in its cached kernel, into the next trial.
+                internals.clear_kernel_cache()
+        finally:
+            _LOCK.release()
+
+    def _swap(self) -> None:
+        python, numpy = random.getstate(), np.random.get_state()
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        self._python, self._numpy = python, numpy
+        self._tensorflow = internals.swap_tensorflow_seed(self._tensorflow)
+        live = internals.keras_state()
+        incoming, self._keras = self._keras, dict(live)
+        live.clear()
+        live.update(incoming)

@@ -1,0 +1,114 @@
+"""Calls Keras callbacks from the loop, so that they see and steer what they would in `fit`."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from nasrun.training.callback_specs import PATIENT, Callback
+from nasrun.training.steps import Network
+
+# These touch no layer, so they are spared the copying of weights to the model and back.
+_LIGHT = (*PATIENT, keras.callbacks.LearningRateScheduler, keras.callbacks.TerminateOnNaN)
+_OLDER_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
+
+
+class _StandIn:
+    """All that a light callback needs of a model."""
+
+    def __init__(self, network: Network, optimizer: keras.Optimizer) -> None:
+        self.get_weights, self.set_weights = network.weights.get, network.weights.set
+        self.optimizer = optimizer
+        self.stop_training = False
+
+
+class Hooks:
+    """The callbacks of one trial.
+
+    Attributes:
+        rate_factor: What the callbacks have multiplied the planned rate by.
+    """
+
+    def __init__(
+        self,
+        callbacks: Sequence[Callback],
+        network: Network,
+        optimizer: keras.Optimizer,
+        params: dict[str, Any],
+    ) -> None:
+        self.callbacks, self.rate_factor = callbacks, 1.0
+        self._network, self._optimizer = network, optimizer
+        self._stand_in = _StandIn(network, optimizer)
+        network.model.stop_training = False
+        if not all(type(callback) in _LIGHT for callback in callbacks):
+            with network.sandbox:
+                _compile(network)
+            network.model.optimizer = optimizer
+        for callback in callbacks:
+            callback.set_model(self._stand_in if type(callback) in _LIGHT else network.model)
+            callback.set_params(dict(params))
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a callback has asked to stop."""
+        return bool(self._stand_in.stop_training or self._network.model.stop_training)
+
+    def listen_to(self, *hooks: str) -> bool:
+        """Return whether any callback has one of these hooks."""
+        return any(_has(callback, hook) for callback in self.callbacks for hook in hooks)
+
+    def call(self, hook: str, planned_rate: float, *args: Any, warming_up: bool = False) -> None:
+        """Call one hook of every callback that has it, and take over what they change."""
+        listeners = [callback for callback in self.callbacks if _has(callback, hook)]
+        if not listeners:
+            return
+        shown = np.float32(planned_rate * self.rate_factor)
+        self._optimizer.learning_rate = shown
+        with self._network.sandbox:
+            for callback in listeners:
+                with self._weights_in_model(callback), _no_patience(callback, warming_up):
+                    getattr(callback, hook)(*args)
+        if (rate := float(self._optimizer.learning_rate)) != shown:
+            self.rate_factor = rate / planned_rate
+
+    @contextlib.contextmanager
+    def _weights_in_model(self, callback: Callback) -> Iterator[None]:
+        if type(callback) in _LIGHT:
+            yield
+            return
+        self._network.weights.copy_to_model()
+        yield
+        self._network.weights.adopt_changes()
+
+
+@contextlib.contextmanager
+def _no_patience(callback: Callback, warming_up: bool) -> Iterator[None]:
+    """During the warmup, let a callback note its best epoch, but not count the others."""
+    if not (warming_up and isinstance(callback, PATIENT)):
+        yield
+        return
+    patience, callback.patience = callback.patience, math.inf
+    yield
+    callback.patience, callback.wait = patience, 0
+
+
+def _has(callback: Callback, hook: str) -> bool:
+    return any(
+        name in vars(callback) or getattr(type(callback), name) is not getattr(Callback, name)
+        for name in (hook, _OLDER_NAMES.get(hook, hook))
+    )
+
+
+def _compile(network: Network) -> None:
+    """Let a callback call `model.evaluate`, which then gives the loss."""
+    outputs = network.outputs
+    with network.replicas.strategy.scope():
+        network.model.compile(
+            optimizer=None,
+            loss=[output.loss.function for output in outputs],
+            loss_weights=[output.loss_weight for output in outputs],
+            jit_compile=False,
+        )

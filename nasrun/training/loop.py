@@ -1,0 +1,194 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import keras
+import numpy as np
+
+from nasrun.data.arrays import Array
+from nasrun.data.sources import Examples, Source
+from nasrun.distribution.batch_norm import synchronise
+from nasrun.errors import ConfigError
+from nasrun.rates import Scaling
+from nasrun.training.batches import Batcher, rows_are_independent
+from nasrun.training.callback_specs import Callback
+from nasrun.training.hooks import Hooks
+from nasrun.training.measures import Logs, Measures
+from nasrun.training.pace import Pace
+from nasrun.training.sampling import activations_per_row, all_layers
+from nasrun.training.steps import Network, Steps
+
+_CHUNK_VALUES = 2**22
+_CHUNK_STEPS = 1024
+_VALIDATION_ACTIVATIONS = 2**22
+_VALIDATION_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """Training or validation. `name` is the word in its hooks: `train` or `test`."""
+
+    name: str
+    source: Source
+    batcher: Batcher
+    steps: Steps
+    hooked: bool
+    pace: Pace = field(default_factory=Pace)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """A finished epoch, before the callbacks have seen it. `index` counts from 0."""
+
+    index: int
+    logs: Logs
+    validation: Measures
+    warming_up: bool
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.logs["loss"]) and self.validation.is_finite
+
+
+class Loop:
+    """Trains one network, an epoch at a time.
+
+    `on_steps` is told how many training steps each call into the graph made (0 for validation).
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        train: Source,
+        valid: Source,
+        optimizer: keras.Optimizer,
+        scaling: Scaling,
+        callbacks: Sequence[Callback],
+        epochs: int,
+        keeps_predictions: bool,
+        on_steps: Callable[[int], None],
+    ) -> None:
+        self.network, self.epochs = network, epochs
+        self._optimizer, self._rates, self._on_steps = optimizer, scaling.rates, on_steps
+        self._keeps_predictions = keeps_predictions
+        if network.model.metrics:
+            raise ConfigError(
+                f"A layer tracks the metric {network.model.metrics[0].name!r}, which nasrun would "
+                "not record. Declare metrics with problem.metrics."
+            )
+        size = min(scaling.batch_size, train.rows)
+        self.steps_per_epoch = -(-train.rows // size)
+        self._step = 0
+        self._layers = all_layers(network.model)
+        synchronise(self._layers, network.replicas.count)
+        if network.weights.buffers:
+            with network.sandbox:
+                optimizer.build(network.weights.buffers)
+        params = {"epochs": epochs, "steps": self.steps_per_epoch, "verbose": 0}
+        self.hooks = Hooks(callbacks, network, optimizer, params)
+        trainer = Steps(network, optimizer, corrects_momentum=self._rates.warms_up(0))
+        self._train = self._phase("train", train, trainer, size)
+        self._valid = self._phase("test", valid, Steps(network), scaling.batch_size)
+
+    def __iter__(self) -> Iterator[Epoch]:
+        """Yield each epoch until the last, a callback's stop, or a loss that is not finite."""
+        self.hooks.call("on_train_begin", self._planned_rate(0), {})
+        for index in range(self.epochs):
+            started = time.perf_counter()
+            self._step = index * self.steps_per_epoch
+            self.hooks.call("on_epoch_begin", self._planned_rate(0), index, {})
+            logs = self._sweep(self._train, index).logs()
+            last_rate = self._last_rate
+            validation = self.validate()
+            logs |= {f"val_{name}": value for name, value in validation.logs().items()}
+            logs |= {"learning_rate": last_rate, "time": time.perf_counter() - started}
+            yield Epoch(index, logs, validation, self._rates.warms_up(index))
+            if self.hooks.stopped or not math.isfinite(logs["loss"]):
+                return
+
+    def end_epoch(self, epoch: Epoch) -> Logs:
+        """Show an epoch to the callbacks, and return its logs with what they added."""
+        logs = dict(epoch.logs)
+        rate = self._planned_rate(-1)
+        self.hooks.call("on_epoch_end", rate, epoch.index, logs, warming_up=epoch.warming_up)
+        return logs
+
+    def end(self, logs: Logs) -> None:
+        """End the training. Callbacks may now restore earlier weights."""
+        if self._optimizer.built:
+            self._optimizer.finalize_variable_values(self.network.weights.buffers)
+        self.hooks.call("on_train_end", self._planned_rate(-1), dict(logs))
+
+    def validate(self) -> Measures:
+        """Measure the current weights on the validation set."""
+        self.hooks.call("on_test_begin", self._planned_rate(-1), {})
+        measures = self._sweep(self._valid, 0)
+        if self.hooks.listen_to("on_test_end"):
+            self.hooks.call("on_test_end", self._planned_rate(-1), measures.logs())
+        return measures
+
+    def _phase(self, name: str, source: Source, steps: Steps, size: int) -> _Phase:
+        training, outputs = name == "train", self.network.outputs
+        hooked = self.hooks.listen_to(f"on_{name}_batch_begin", f"on_{name}_batch_end")
+        independent = rows_are_independent(self._layers, outputs, training)
+        if independent and not training and not hooked:
+            fitting = _VALIDATION_ACTIVATIONS // activations_per_row(self.network.model)
+            largest = max(size, min(fitting, _VALIDATION_ROWS))
+            size = -(-source.rows // -(-source.rows // largest))
+        size = min(size, source.rows)
+        pads = independent and source.rows % size > 0
+        return _Phase(name, source, Batcher(outputs, size, pads, training), steps, hooked)
+
+    def _sweep(self, phase: _Phase, epoch: int) -> Measures:
+        training = phase is self._train
+        measures = Measures(self.network.outputs, self._keeps_predictions and not training)
+        for batch, chunk in enumerate(phase.source.chunks(epoch, self._chunk_size(phase))):
+            if phase.hooked:
+                rate = self._planned_rate(0 if training else -1)
+                self.hooks.call(f"on_{phase.name}_batch_begin", rate, batch, {})
+            self._run_chunk(phase, chunk, measures)
+            if phase.hooked:
+                logs = measures.logs(running=True)
+                self.hooks.call(f"on_{phase.name}_batch_end", self._planned_rate(-1), batch, logs)
+            if training and ((phase.hooked and self.hooks.stopped) or not measures.is_finite):
+                break
+        return measures
+
+    def _run_chunk(self, phase: _Phase, chunk: Examples, measures: Measures) -> None:
+        predictions = []
+        for batches in phase.batcher(chunk):
+            losses, done = [], 0
+            while done < len(batches):
+                some = batches[done : done + phase.pace.steps]
+                rates = self._take_rates(len(some)) if phase is self._train else None
+                with phase.pace.timing(len(some)):
+                    step_losses, predicted = phase.steps(some, rates)
+                losses.append(step_losses)
+                predictions.append(predicted)
+                done += len(some)
+                self._on_steps(0 if rates is None else len(some))
+            measures.add_losses(np.concatenate(losses), batches.rows)
+        joined = [np.concatenate(parts) for parts in zip(*predictions, strict=True)]
+        measures.add_predictions(chunk.truths, joined)
+
+    def _chunk_size(self, phase: _Phase) -> int:
+        """Return how many rows to fetch at once. It is fixed, so that sums repeat exactly."""
+        model, size = self.network.model, phase.batcher.size
+        values = sum(math.prod(each.shape[1:]) for each in model.inputs)
+        values += 4 * sum(math.prod(output.target.shape) for output in self.network.outputs)
+        steps = min(max(1, _CHUNK_VALUES // (values * size)), _CHUNK_STEPS)
+        return size * (1 if phase.hooked else steps)
+
+    def _take_rates(self, count: int) -> Array:
+        steps = np.arange(self._step, self._step + count)
+        self._step += count
+        rates = self._rates.at(steps, self.steps_per_epoch) * self.hooks.rate_factor
+        self._last_rate = float(rates[-1])
+        return np.stack([rates, self._rates.momentum_correction(steps, self.steps_per_epoch)], 1)
+
+    def _planned_rate(self, offset: int) -> float:
+        """Return the planned rate of the next step (0), or of the last one (-1)."""
+        return float(self._rates.at(self._step + offset, self.steps_per_epoch))

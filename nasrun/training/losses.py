@@ -1,0 +1,152 @@
+"""From a loss's name, class or function to a Keras loss, and what it expects of the network."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from nasrun.data.targets import Labels
+from nasrun.errors import ConfigError, describe, suggest
+from nasrun.keywords import Keywords, keyword_parameters, name_of
+from nasrun.records import canonical
+from nasrun.training.specs import name_and_options
+
+_CLASSES: dict[str, Any] = {
+    canonical(name).lower(): cls
+    for name, cls in vars(keras.losses).items()
+    if inspect.isclass(cls) and cls is not keras.losses.Loss
+}
+_NAMES = {cls: name for name, cls in _CLASSES.items()}
+_DIFFERENCES = {"mse", "mae", "huber", "log_cosh_error"}
+_ANY_SHAPE = {"circle", "ctc"}
+_ACROSS_ROWS = {"dice", "tversky", *_ANY_SHAPE}
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A Keras loss, and what it is. `kind` is its Keras name, or empty for a user's own."""
+
+    function: keras.losses.Loss
+    kind: str = ""
+    declared_sparse: bool = False
+
+    @property
+    def labels(self) -> Labels | None:
+        """The kind of labels that it needs."""
+        if self.kind.startswith("categorical") or self.kind == "kl_divergence":
+            return "sparse" if self.declared_sparse else "categorical"
+        binary = self.kind.startswith("binary") or self.kind in ("hinge", "squared_hinge")
+        return "binary" if binary else None
+
+    @property
+    def from_logits(self) -> bool:
+        return bool(self.kind and self.function.get_config().get("from_logits"))
+
+    @property
+    def needs_probabilities(self) -> bool:
+        probabilistic = "entropy" in self.kind or self.kind in ("kl_divergence", "dice", "tversky")
+        return probabilistic and not self.from_logits
+
+    @property
+    def measures_difference(self) -> bool:
+        """Whether it means the same after the target is shifted and scaled."""
+        return self.kind in _DIFFERENCES
+
+    @property
+    def allows_any_shape(self) -> bool:
+        """Whether a prediction may have another shape than the target."""
+        return not self.kind or self.kind in _ANY_SHAPE
+
+    @property
+    def is_mean_of_rows(self) -> bool:
+        """Whether it is known to be a plain mean, so that a row of weight 0 changes nothing."""
+        averages = self.function.reduction in ("sum_over_batch_size", "mean")
+        return bool(self.kind) and self.kind not in _ACROSS_ROWS and averages
+
+    def __call__(self, target: Any, predicted: Any, weights: Any) -> Any:
+        """Return the loss of a batch. `weights` has one value a row or a position, or is None."""
+        if self.kind == "categorical_generalized_cross_entropy":
+            target = tf.argmax(target, axis=-1)
+        try:
+            if weights is not None:
+                missing = self._rank(target, predicted) - weights.shape.rank
+                weights = weights[(..., *[None] * missing)] if missing > 0 else weights
+            return self.function(target, predicted, weights)
+        except Exception as error:
+            raise ConfigError(
+                f"The loss {self.function.name!r} fails on targets of shape {target.shape} and "
+                f"predictions of shape {predicted.shape}. {describe(error)}"
+            ) from error
+
+    def _rank(self, target: Any, predicted: Any) -> int:
+        if self.is_mean_of_rows:
+            return int(predicted.shape.rank) - 1
+        rank = len(self.function.call(target, predicted).shape)
+        if not rank:
+            raise ValueError("It gives one number for the batch, so rows cannot be weighted.")
+        return rank
+
+
+def resolve_loss(spec: Any, label_smoothing: float | None, keywords: Keywords) -> Loss:
+    """Return the loss that a config names."""
+    given, options = name_and_options(spec, "loss")
+    if inspect.isfunction(given) and getattr(keras.losses, given.__name__, None) is given:
+        given = given.__name__
+    if isinstance(given, str):
+        name = "categorical_crossentropy" if given in ("crossentropy", "ce") else canonical(given)
+        if name.lower() not in _CLASSES:
+            raise ConfigError(f"There is no loss {given!r}. {suggest(given, _CLASSES)}")
+        given = _CLASSES[name.lower()]
+    elif type(given) in _NAMES:
+        config = given.get_config()
+        config.pop("fn", None)
+        given, options = type(given), config | options
+    try:
+        if inspect.isclass(given) and given in _NAMES:
+            loss = _keras_loss(_NAMES[given], options, label_smoothing, keywords)
+        else:
+            loss = Loss(_own_loss(given, options, keywords))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot make the loss {name_of(given)}. {describe(error)}") from error
+    if loss.function.reduction in (None, "none"):
+        raise ConfigError(f"The loss {loss.function.name!r} has no reduction. Use the default.")
+    return loss
+
+
+def _keras_loss(
+    kind: str, options: dict[str, Any], label_smoothing: float | None, keywords: Keywords
+) -> Loss:
+    # Labels are made one-hot, so that integer and one-hot labels give the very same result.
+    declared_sparse = kind.startswith("sparse_")
+    kind = kind.removeprefix("sparse_")
+    if declared_sparse and options.pop("ignore_class", None) is not None:
+        raise ConfigError("ignore_class is not supported. Give that class a class weight of 0.")
+    if label_smoothing is not None and "entropy" in kind:
+        if "label_smoothing" in keyword_parameters(_CLASSES[kind]):
+            options = options | {"label_smoothing": label_smoothing}
+        elif label_smoothing:
+            raise ConfigError(f"The loss {kind!r} cannot smooth labels.")
+    return Loss(_CLASSES[kind](**keywords.bind(_CLASSES[kind], options)), kind, declared_sparse)
+
+
+def _own_loss(given: Any, options: dict[str, Any], keywords: Keywords) -> keras.losses.Loss:
+    if inspect.isclass(given):
+        given, options = given(**keywords.bind(given, options)), {}
+    if isinstance(given, keras.losses.Loss):
+        if options:
+            raise ValueError(f"It is already made, so it cannot take {options}. Give its class.")
+        return given
+    if not callable(given):
+        raise TypeError(f"Expected a name or a function of (y_true, y_pred). Received: {given!r}.")
+    return _FunctionLoss(given, keywords.bind(given, options, positional=2))
+
+
+class _FunctionLoss(keras.losses.Loss):
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        super().__init__(name=name_of(function).strip("<>_") or "loss")
+        self._function, self._options = function, options
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return self._function(y_true, y_pred, **self._options)

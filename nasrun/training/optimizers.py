@@ -1,0 +1,71 @@
+"""From an optimizer's name and options to a Keras optimizer."""
+
+import inspect
+from typing import Any
+
+import keras
+
+from nasrun.config import Hyperparameters
+from nasrun.errors import ConfigError, describe, suggest
+from nasrun.keywords import Keywords, keyword_parameters
+from nasrun.records import canonical
+from nasrun.training.specs import name_and_options
+
+SHARED_OPTIONS = ("epsilon", "momentum", "nesterov")
+"""Hyperparameters that go to whichever optimizer has an option of that name."""
+
+_WRAPPERS = {"Optimizer", "LossScaleOptimizer", "MultiOptimizer", "OptimizerMap"}
+_CLASSES: dict[str, Any] = {
+    name.lower(): cls
+    for name, cls in vars(keras.optimizers).items()
+    if inspect.isclass(cls) and name not in _WRAPPERS
+}
+_ELEMENT_WISE = {
+    *("adadelta", "adagrad", "adam", "adamax", "adamw", "ftrl"),
+    *("lion", "nadam", "rmsprop", "schedulefreeadamw", "sgd"),
+}
+
+
+def optimizer_class(spec: Any) -> Any:
+    """Return the class that a config's `optimizer` names."""
+    given, _ = name_and_options(spec, "optimizer")
+    if isinstance(given, str):
+        name = canonical(given).lower().replace("_", "")
+        if name not in _CLASSES:
+            raise ConfigError(f"There is no optimizer {given!r}. {suggest(given, _CLASSES)}")
+        return _CLASSES[name]
+    if not (inspect.isclass(given) and issubclass(given, keras.Optimizer)):
+        raise ConfigError(
+            "Each trial makes its own optimizer, so give a name, a class, or a dict such as "
+            f"{{'name': 'adam', 'beta_2': 0.99}}. Received: {given!r}."
+        )
+    return given
+
+
+def make_optimizer(settings: Hyperparameters) -> keras.Optimizer:
+    """Return a fresh optimizer."""
+    cls = optimizer_class(settings.optimizer)
+    _, options = name_and_options(settings.optimizer, "optimizer")
+    if "learning_rate" in options:
+        raise ConfigError("learning_rate is a hyperparameter, not an option of the optimizer.")
+    parameters = keyword_parameters(cls)
+    for name in SHARED_OPTIONS:
+        if name in parameters and getattr(settings, name) is not None:
+            if name in options:
+                raise ConfigError(f"{name} is given twice: by itself, and in the optimizer.")
+            options[name] = getattr(settings, name)
+    for name, value in options.items():
+        if name not in parameters and cls in _CLASSES.values():
+            raise ConfigError(f"{cls.__name__} has no option {name!r}. {suggest(name, parameters)}")
+        if type(value) is int and name in parameters and type(parameters[name].default) is float:
+            options[name] = float(value)
+    try:
+        return cls(**Keywords({}).bind(cls, options | {"learning_rate": settings.learning_rate}))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot make the optimizer {cls.__name__}. {describe(error)}") from error
+
+
+def is_element_wise(optimizer: keras.Optimizer) -> bool:
+    """Return whether it treats each number by itself, so that all weights can share a buffer."""
+    known = [_CLASSES[name] for name in _ELEMENT_WISE if name in _CLASSES]
+    return type(optimizer) in known and not optimizer.clipnorm

@@ -1,0 +1,119 @@
+"""A config's names turned into objects, and checked before any data is loaded."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from nasrun.config import Call, Config, Hyperparameters
+from nasrun.errors import ConfigError
+from nasrun.keywords import Keywords, keyword_parameters
+from nasrun.objective import Objective, parse_objective
+from nasrun.records import Records
+from nasrun.training.callback_specs import make_callbacks, resolve_monitor, split_off_warmup
+from nasrun.training.losses import Loss, resolve_loss
+from nasrun.training.metrics import Metric, resolve_metric
+from nasrun.training.optimizers import SHARED_OPTIONS, make_optimizer
+from nasrun.training.sampling import space_maker
+from nasrun.training.specs import by_output, is_keyed_by_output, keyed_by_output
+
+_EVERY_OUTPUT = None
+
+
+class Recipe:
+    """Everything that one trial needs and that does not depend on the data. Used once."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        settings = config.hyperparameters
+        keywords = Keywords(settings.own)
+        self.load = _bound(config.load_data, keywords)
+        self.preprocess = config.preprocessing and _bound(config.preprocessing, keywords)
+        self.augment = config.augment and _bound(config.augment, keywords, positional=2)
+        self.make_space = space_maker(config.search_space.func, config.search_space.kwargs, keywords)
+        self._losses = {
+            key: resolve_loss(spec, settings.label_smoothing, keywords)
+            for key, spec in _keyed(keyed_by_output(config.loss)).items()
+        }
+        self._metrics = {
+            key: [resolve_metric(spec) for spec in _listed(specs)]
+            for key, specs in _keyed(config.metrics).items()
+        }
+        self.optimizer = make_optimizer(settings)
+        self.callbacks, self.warmup = split_off_warmup(make_callbacks(settings, keywords), settings)
+        keywords.check_all_taken(Hyperparameters.keys())
+        self._check_searched_are_used()
+        declared = [metric.record for metrics in self._metrics.values() for metric in metrics]
+        self._read_history(Records([declared], any_output=True))
+
+    def losses(self, outputs: int) -> list[Loss]:
+        """Return the loss of each output."""
+        losses = _spread(self._losses, outputs, "loss")
+        if None in losses:
+            raise ConfigError(f"There is no loss for output_{losses.index(None)}.")
+        return losses
+
+    def metrics(self, outputs: int) -> list[list[Metric]]:
+        """Return the metrics of each output."""
+        return [metrics or [] for metrics in _spread(self._metrics, outputs, "metrics")]
+
+    def objective(self, outputs: int) -> Objective:
+        """Return the objective, and point the callbacks at the names that they monitor."""
+        records = Records([[each.record for each in metrics] for metrics in self.metrics(outputs)])
+        objective, monitors = self._read_history(records)
+        for callback, monitor in zip(self.callbacks, monitors, strict=True):
+            vars(callback).update(monitor)
+        return objective
+
+    def _read_history(self, records: Records) -> tuple[Objective, list[dict[str, str]]]:
+        config = self.config
+        objective = parse_objective(config.objective, records)
+        changes_loss = [("loss",), ("loss_weights",), ("hyperparameters", "label_smoothing")]
+        if objective.record and objective.record.metric == "loss":
+            if any(config.is_searched(*path) for path in changes_loss):
+                raise ConfigError(
+                    f"The objective {config.objective!r} is a loss, but the loss itself is "
+                    "searched, so its values cannot be compared. Use a metric as the objective."
+                )
+        return objective, [resolve_monitor(each, records, objective) for each in self.callbacks]
+
+    def _check_searched_are_used(self) -> None:
+        """Refuse to search a setting that the other, fixed settings switch off."""
+        config, settings = self.config, self.config.hyperparameters
+
+        def searched(*names: str) -> bool:
+            return any(config.is_searched("hyperparameters", name) for name in names)
+
+        options = keyword_parameters(type(self.optimizer))
+        smooths = any("entropy" in loss.kind for loss in self._losses.values())
+        reasons = {
+            **{
+                name: f"{type(self.optimizer).__name__} has no such option"
+                for name in SHARED_OPTIONS
+                if name not in options and not searched("optimizer")
+            },
+            "label_smoothing": not (smooths or config.is_searched("loss"))
+            and "the loss is no cross-entropy",
+            "warmup_epochs": not (settings.warmup_lr or searched("warmup_lr"))
+            and "warmup_lr is off",
+        }
+        for name, reason in reasons.items():
+            if reason and searched(name):
+                raise ConfigError(f"Nothing uses the searched hyperparameter {name!r}: {reason}.")
+
+
+def _bound(call: Call, keywords: Keywords, positional: int = 0) -> Callable[..., Any]:
+    return functools.partial(call.func, **keywords.bind(call.func, call.kwargs, positional))
+
+
+def _keyed(setting: Any) -> dict[Any, Any]:
+    return dict(setting) if is_keyed_by_output(setting) else {_EVERY_OUTPUT: setting}
+
+
+def _listed(specs: Any) -> list[Any]:
+    return list(specs) if isinstance(specs, list | tuple) else [specs] if specs else []
+
+
+def _spread(keyed: dict[Any, Any], outputs: int, what: str) -> list[Any]:
+    if _EVERY_OUTPUT in keyed:
+        return [keyed[_EVERY_OUTPUT]] * outputs
+    return by_output(keyed, outputs, what)

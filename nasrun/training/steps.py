@@ -1,0 +1,162 @@
+"""The graph: many steps of training or validation in one call."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from nasrun import internals
+from nasrun.data.arrays import Array
+from nasrun.distribution.replicas import Replicas
+from nasrun.momentum import velocities
+from nasrun.sandbox import Sandbox
+from nasrun.training.batches import Batches
+from nasrun.training.outputs import Output
+from nasrun.training.weights import Weights
+
+
+@dataclass(frozen=True)
+class _Forward:
+    """What one replica's forward pass made."""
+
+    predictions: list[Any]
+    own_losses: list[Any]
+    views: list[Any]
+    state: list[Any]
+
+
+@dataclass(frozen=True)
+class Network:
+    """A model, and everything that its steps share."""
+
+    model: keras.Model
+    outputs: Sequence[Output]
+    weights: Weights
+    replicas: Replicas
+    sandbox: Sandbox
+
+
+class Steps:
+    """Runs batches through the network, and with an optimizer also trains on them.
+
+    Each replica runs the forward pass on its share of the rows. The loss is then taken once, over
+    the gathered predictions, so it is the same on any number of replicas, whatever the loss is.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        optimizer: keras.Optimizer | None = None,
+        corrects_momentum: bool = False,
+    ) -> None:
+        self._network, self._optimizer = network, optimizer
+        self._velocities = velocities(optimizer) if corrects_momentum else []
+        self._graphs: dict[int, Any] = {}
+
+    def __call__(self, batches: Batches, rates: Array | None) -> tuple[Array, list[Array]]:
+        """Return the losses of each step (the total, then each output's) and the predictions.
+
+        For training, `rates` holds each step's rate and its correction of the momentum.
+        """
+        weights = self._network.weights
+        rates = None if rates is None else rates.astype(np.float32)
+        feed = (batches.inputs, batches.targets, batches.weights, rates)
+        tensors = [tf.constant(array) for array in tf.nest.flatten(feed) if array is not None]
+        size = batches.inputs[0].shape[1]
+        if size not in self._graphs:
+            self._graphs[size] = self._trace(feed)
+        # On a CPU, Grappler takes longer to rewrite these graphs than its rewrites save.
+        on_cpu = self._network.replicas.on_cpu
+        with internals.without_graph_rewrites() if on_cpu else contextlib.nullcontext():
+            weights.state, (losses, *predictions) = self._graphs[size](tensors, weights.state)
+        rows = int(batches.rows.sum())
+        return losses.numpy(), [
+            each.numpy().reshape(-1, *each.shape[2:])[:rows] for each in predictions
+        ]
+
+    def _trace(self, feed: Any) -> Any:
+        arrays = tf.nest.flatten(feed)
+
+        def many_steps(tensors: list[Any], state: list[Any]) -> Any:
+            count = tf.shape(tensors[0])[0]
+
+            def body(step: Any, state: list[Any], records: list[Any]) -> Any:
+                slices = (tf.gather(tensor, step) for tensor in tensors)
+                batch = [None if array is None else next(slices) for array in arrays]
+                state, made = self._step(*tf.nest.pack_sequence_as(feed, batch), state)
+                internals.forget_custom_gradients(tf.compat.v1.get_default_graph())
+                written = [each.write(step, value) for each, value in zip(records, made, strict=True)]
+                return step + 1, state, written
+
+            kept = 1 + len(self._network.outputs)
+            empty = [tf.TensorArray(tf.float32, count) for _ in range(kept)]
+            _, state, records = tf.while_loop(
+                lambda step, *_: step < count, body, (0, state, empty), parallel_iterations=1
+            )
+            return state, [record.stack() for record in records]
+
+        specs = [tf.TensorSpec((None, *each.shape[1:])) for each in arrays if each is not None]
+        with self._network.sandbox:
+            function = tf.function(many_steps, autograph=False)
+            return function.get_concrete_function(specs, self._network.weights.state)
+
+    def _step(
+        self, inputs: list[Any], targets: list[Any], weights: list[Any], rate: Any, state: list[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        network = self._network
+        buffers = [buffer.value.read_value() for buffer in network.weights.buffers]
+        passes = network.replicas.map(
+            functools.partial(self._forward, buffers, state, inputs[0].shape[0]), inputs
+        )
+        shards = zip(*(each.predictions for each in passes), strict=True)
+        predictions = [network.replicas.gather(parts) for parts in shards]
+        losses = [
+            output.loss(*batch)
+            for output, *batch in zip(network.outputs, targets, predictions, weights, strict=True)
+        ]
+        terms = [
+            loss if output.loss_weight == 1 else loss * output.loss_weight
+            for output, loss in zip(network.outputs, losses, strict=True)
+        ]
+        terms += [loss for each in passes for loss in each.own_losses]
+        terms += [
+            variable.regularizer(view)
+            for variable, view in zip(network.weights.trainable, passes[0].views, strict=True)
+            if variable.regularizer is not None
+        ]
+        total = functools.reduce(tf.add, [tf.cast(term, tf.float32) for term in terms])
+        if self._optimizer is not None:
+            rate, correction = tf.unstack(rate)
+            self._optimizer.learning_rate.assign(rate)
+            for velocity in self._velocities:
+                velocity.assign(velocity * tf.cast(correction, velocity.dtype))
+            scaled = self._optimizer.scale_loss(total)
+            network.weights.update(self._optimizer, scaled, buffers, passes[0].views)
+        made = [tf.stack([total, *(tf.cast(loss, tf.float32) for loss in losses)]), *predictions]
+        return passes[0].state, [tf.cast(tensor, tf.float32) for tensor in made]
+
+    def _forward(
+        self, buffers: list[Any], state: list[Any], rows: int, replica: int, inputs: list[Any]
+    ) -> _Forward:
+        network, weights = self._network, self._network.weights
+        # Each replica is traced in a thread of its own, which starts with no Keras state.
+        internals.keras_state()[internals.SEED_GENERATOR] = network.sandbox.seed_generator
+        views = weights.views(buffers)
+        values = views + weights.state_for(replica, state)
+        mapping = list(zip(weights.trainable + weights.stateful, values, strict=True))
+        with keras.StatelessScope(mapping, collect_losses=True) as scope:
+            predicted = network.model(
+                inputs if len(inputs) > 1 else inputs[0], training=self._optimizer is not None
+            )
+        share = inputs[0].shape[0] / rows
+        return _Forward(
+            keras.tree.flatten(predicted),
+            [tf.reduce_sum(loss) * share for loss in scope.losses if share],
+            views,
+            [scope.get_current_value(variable) for variable in weights.stateful],
+        )

@@ -1,0 +1,115 @@
+"""Metrics over a whole set, gathered a chunk at a time in float64."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from nasrun.data.arrays import Array
+
+
+class Tally(Protocol):
+    """One metric of one pass over the data."""
+
+    def add(self, truth: Array, predicted: Array) -> None:
+        """Take in some rows. Both arrays are in the target's own units."""
+
+    def result(self) -> float:
+        """Return the metric of all rows so far."""
+
+
+class MeanTally:
+    """The mean of a function's values, passed through `finish`."""
+
+    def __init__(
+        self, values: Callable[[Array, Array], Array], finish: Callable[[float], float] = float
+    ) -> None:
+        self._values, self._finish = values, finish
+        self._total, self._count = 0.0, 0
+
+    def add(self, truth: Array, predicted: Array) -> None:
+        values = self._values(truth, predicted)
+        self._total += float(values.sum())
+        self._count += values.size
+
+    def result(self) -> float:
+        return float(self._finish(self._total / self._count))
+
+
+class R2Tally:
+    """The mean over columns of R². Chunks' variances merge exactly (Chan et al. 1979)."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._origin: Any = None
+        self._mean: Any = 0.0
+        self._spread: Any = 0.0
+        self._error: Any = 0.0
+
+    def add(self, truth: Array, predicted: Array) -> None:
+        rows = len(truth)
+        self._error += np.square(truth - predicted).sum(axis=0)
+        if self._origin is None:
+            self._origin = truth[0]  # measured from here, a constant column has exactly no spread
+        truth = truth - self._origin
+        mean = truth.mean(axis=0)
+        shift, share = mean - self._mean, rows / (self._rows + rows)
+        self._spread += np.square(truth - mean).sum(axis=0) + shift**2 * self._rows * share
+        self._mean += shift * share
+        self._rows += rows
+
+    def result(self) -> float:
+        # As in scikit-learn, a constant column scores 1 if it is matched exactly, and else 0.
+        unexplained = (self._error > 0).astype(float)
+        np.divide(self._error, self._spread, out=unexplained, where=self._spread > 0)
+        return float(1 - unexplained.mean())
+
+
+class WholeSetTally:
+    """A function that must see every row at once."""
+
+    def __init__(self, function: Callable[[Array, Array], Any]) -> None:
+        self._function = function
+        self._truths: list[Array] = []
+        self._predictions: list[Array] = []
+
+    def add(self, truth: Array, predicted: Array) -> None:
+        self._truths.append(truth)
+        self._predictions.append(predicted)
+
+    def rows(self) -> tuple[Array, Array]:
+        """Return all the truths and all the predictions."""
+        return np.concatenate(self._truths), np.concatenate(self._predictions)
+
+    def result(self) -> float:
+        return float(np.mean(self._function(*self.rows()), dtype=np.float64))
+
+
+class KerasTally:
+    """A Keras metric. Its state is held here, so the user's object is never changed."""
+
+    def __init__(self, metric: keras.Metric, takes_indices: bool) -> None:
+        self._metric, self._takes_indices = metric, takes_indices
+        self._state = metric.stateless_reset_state()
+
+    def add(self, truth: Array, predicted: Array) -> None:
+        if self._takes_indices:
+            truth = truth.argmax(axis=-1)
+        if "IoU" in type(self._metric).__name__ and getattr(self._metric, "sparse_y_pred", False):
+            predicted = predicted.argmax(axis=-1) if self._takes_indices else predicted
+        tensors = as_tensors(truth, predicted)
+        if not self._metric.variables:  # some metrics make their variables on first use
+            self._metric.update_state(*tensors)
+            self._metric.reset_state()
+            self._state = self._metric.stateless_reset_state()
+        self._state = self._metric.stateless_update_state(self._state, *tensors)
+
+    def result(self) -> float:
+        return float(np.mean(self._metric.stateless_result(self._state), dtype=np.float64))
+
+
+def as_tensors(*arrays: Array) -> list[Any]:
+    """Return arrays as the float32 tensors that functions written for Keras expect."""
+    return [tf.constant(array, tf.float32) for array in arrays]

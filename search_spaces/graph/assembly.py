@@ -1,0 +1,68 @@
+"""Turns a graph whose decisions are made into a Keras model."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from nasrun import internals
+from nasrun.errors import ArchitectureError, ConfigError
+from nasrun.search_spaces.graph.edges import Graph
+from nasrun.search_spaces.graph.nodes import Node
+from nasrun.search_spaces.graph.operations import Operation
+
+
+class Input(Operation):
+    """One input of the model."""
+
+    def __init__(self, shape: tuple[int, ...], batch_size: int | None, name: str) -> None:
+        self.shape, self.batch_size, self.name = shape, batch_size, name
+
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+        return keras.Input(self.shape, self.batch_size, name=self.name)
+
+    def __str__(self) -> str:
+        return str(self.shape)
+
+
+def assemble(
+    graph: Graph,
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    operation_of: Callable[[Node], Operation],
+    seed: int | None,
+) -> keras.Model:
+    """Apply the operation of each node that the outputs depend on."""
+    if any(node not in graph.inputs for node in outputs):
+        raise ConfigError("The space's output_node is not connected to it.")
+    tensors: dict[Node, list[Any]] = {}
+    for node in graph.upstream([*inputs, *outputs]):
+        op = operation_of(node)
+        made = op([tensor for source in graph.inputs[node] for tensor in tensors[source]], seed=seed)
+        tensors[node] = [tensor for tensor in keras.tree.flatten(made) if tensor is not None]
+        for tensor in tensors[node]:
+            if any(size is not None and size < 1 for size in tensor.shape):
+                raise ArchitectureError(f"{op} shrinks its input to {tuple(tensor.shape[1:])}.")
+    sources = [tensors[node][0] for node in inputs]
+    ends = _in_target_order([tensor for node in outputs for tensor in tensors[node]])
+    if not ends:
+        raise ArchitectureError("No tensor reaches the output.")
+    return keras.Model(_unwrap(sources), _unwrap(ends))
+
+
+def _in_target_order(tensors: list[Any]) -> list[Any]:
+    """Put a layer named `output_i` in place `i`. The others keep their order."""
+    named: dict[int, Any] = {}
+    others = []
+    for tensor in tensors:
+        match = re.fullmatch(r"output_(\d+)", internals.producer(tensor)[0].name)
+        if match and int(match[1]) < len(tensors) and int(match[1]) not in named:
+            named[int(match[1])] = tensor
+        else:
+            others.append(tensor)
+    return [named[place] if place in named else others.pop(0) for place in range(len(tensors))]
+
+
+def _unwrap(tensors: list[Any]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tensors
