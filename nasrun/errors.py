@@ -1,7 +1,11 @@
 """The errors that nasrun raises, and the wording they share."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# TensorFlow puts a whole traceback in its messages, and Keras puts terminal colours.
+_NOISE = re.compile(r'defined at \(most recent call last\):\n|^  File ".*\n+|\x1b\[\d+m', re.M)
 
 
 class NasrunError(Exception):
@@ -32,11 +36,13 @@ def suggest(name: object, known: Iterable[object], label: str = "Known") -> str:
     """Return the end of a message about an unknown name: the nearest valid one, then all."""
     names = sorted({str(option) for option in known})
     by_lowercase = {option.lower(): option for option in names}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
+    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.5)
     hint = f"Did you mean {by_lowercase[nearest[0]]!r}? " if nearest else ""
     return f"{hint}{label}: {', '.join(names) or 'none'}."
 
 
 def describe(error: BaseException) -> str:
     """Return an exception as one message. Others' errors keep their type's name."""
-    return str(error) if isinstance(error, NasrunError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, NasrunError):
+        return str(error)
+    return f"{type(error).__name__}: {_NOISE.sub('', str(error)).strip()}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from nasrun.config import Config, ConfigLike
 from nasrun.distribution.replicas import choose_replicas
+from nasrun.garbage import collecting_only_new_objects
 from nasrun.objective import Penalties
 from nasrun.rates import scale
 from nasrun.result import Result
@@ -38,6 +39,11 @@ def evaluate(config: ConfigLike, on_epoch: EpochHook | None = None) -> Result:
         ConfigError: For a mistake that would spoil every trial.
         DataError: For data that cannot be trained on.
     """
+    with collecting_only_new_objects():
+        return _evaluate(config, on_epoch)
+
+
+def _evaluate(config: ConfigLike, on_epoch: EpochHook | None) -> Result:
     started = time.perf_counter()
     settings = Config.parse(config)
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed

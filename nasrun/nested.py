@@ -32,7 +32,7 @@ def look_up(tree: Any, path: Sequence[Any]) -> Any:
         if not isinstance(tree, Mapping | list | tuple):
             raise LookupError(key)
         # JSON turns a dict's integer keys into strings, but not those in a path.
-        tree = tree[str(key) if isinstance(tree, Mapping) and key not in tree else key]
+        tree = tree[str(key)] if isinstance(tree, Mapping) and key not in tree else tree[key]
     return tree
 
 

@@ -102,13 +102,21 @@ class Problem:
         self._declare(objective=objective)
 
     def penalty(
-        self, *, unbuildable: float | None = None, failed: float | None = None, floor: float | None = None
+        self,
+        *,
+        unbuildable: float | None = None,
+        failed: float | None = None,
+        floor: float | None = None,
     ) -> None:
         """Change what an unbuildable or failed trial scores, or the lowest score of any other."""
         self._update("penalty", unbuildable=unbuildable, failed=failed, floor=floor)
 
     def limits(
-        self, *, seconds: float | None = None, memory: float | None = None, parameters: int | None = None
+        self,
+        *,
+        seconds: float | None = None,
+        memory: float | None = None,
+        parameters: int | None = None,
     ) -> None:
         """Limit each trial's time, its memory in bytes, or its number of weights."""
         self._update("limits", seconds=seconds, memory=memory, parameters=parameters)
@@ -190,7 +198,7 @@ class Problem:
         return dict(fill(self.space, active), arch_seq=plain(arch_seq))
 
     def extract_hp_values(self, config: Mapping[str, Any]) -> list[Any]:
-        """Return a config's values for `hyperparameter_names`. An inactive one gives its default."""
+        """Return a config's values for `hyperparameter_names`. Inactive ones give defaults."""
         values = self.default_hp_configuration
         for name, places in self.space.get("searched", {}).items():
             try:
@@ -243,7 +251,9 @@ class Problem:
         chosen = decisions.values(to_indices(indices, choices, np.random.default_rng()), values)
         return active_values(space, values | chosen)
 
-    def _new_space(self, decisions: Decisions | None, constrained: bool = True) -> cs.ConfigurationSpace:
+    def _new_space(
+        self, decisions: Decisions | None, constrained: bool = True
+    ) -> cs.ConfigurationSpace:
         space = cs.ConfigurationSpace()
         try:
             space.add(list(self._ranges.values()))

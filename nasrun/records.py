@@ -38,6 +38,7 @@ _PREFIX = re.compile(r"^(val_)?(output_\d+_)?")
 
 TOTALS = ("n_parameters", "training_time")
 """The names that hold one number for the trial, not one an epoch."""
+_UNMEASURED = ("learning_rate", "time", *TOTALS)
 
 
 def canonical(spelling: str) -> str:
@@ -89,20 +90,20 @@ class Records:
         loss = Record("loss", "loss")
         measured = [loss]
         for index, own in enumerate(metrics):
-            prefix = output_prefix(index, len(metrics))
+            names = [record.name for record in own] + ["loss", *_UNMEASURED]
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ConfigError(
+                    f"Two things would be recorded as {twice[0]!r}. Give each metric its own name."
+                )
+            prefix = "" if any_output else output_prefix(index, len(metrics))
             listed = [loss, *own] if prefix else own
             measured += [Record(prefix + record.name, record.metric) for record in listed]
         self._records = [
             *measured,
             *(Record(f"val_{record.name}", record.metric) for record in measured),
-            *(Record(name, name) for name in ("learning_rate", "time", *TOTALS)),
+            *(Record(name, name) for name in _UNMEASURED),
         ]
         self._any_output = any_output
-        names = [record.name for record in self._records]
-        if not any_output and (twice := [name for name in names if names.count(name) > 1]):
-            raise ConfigError(
-                f"Two things would be recorded as {twice[0]!r}. Give each metric a name of its own."
-            )
 
     def find(self, name: str, asker: str) -> Record:
         """Return the record that any spelling of `name` means. `asker` starts the error."""

@@ -1,5 +1,6 @@
 """The pieces that the ready-made spaces share."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import keras
@@ -25,7 +26,7 @@ def decision(options: Iterable[Operation], name: str = "") -> VariableNode:
 
 def chain(space: SearchSpace, *nodes: Node) -> Node:
     """Connect each node to the next, and return the last."""
-    for source, target in zip(nodes, nodes[1:], strict=False):
+    for source, target in itertools.pairwise(nodes):
         space.connect(source, target)
     return nodes[-1]
 

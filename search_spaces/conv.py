@@ -47,9 +47,8 @@ class ConvSpace(SearchSpace):
         self.regression, self.num_blocks, self.dropout = regression, num_blocks, dropout
         self.filters, self.kernels = filters, kernels
         images, targets = shape_list(self.input_shape), shape_list(self.output_shape)
-        if (
-            any(len(shape) not in (2, 3) or shape[:2] != images[0][:2] for shape in images)
-            or any(len(shape) != 1 for shape in targets)
+        if any(len(shape) not in (2, 3) or shape[:2] != images[0][:2] for shape in images) or any(
+            len(shape) != 1 for shape in targets
         ):
             raise ConfigError(
                 "ConvSpace maps images of one size, (height, width[, channels]), to vectors. "

@@ -5,43 +5,45 @@ from typing import Any
 
 import tensorflow as tf
 
-from nasrun.data.sources import Examples, Source
+from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.errors import ConfigError, describe
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
+
+_BLOCK_VALUES = 2**22
 
 
 class AugmentedSource:
     """Maps `function(inputs, outputs)` over the examples of another source."""
 
     def __init__(self, source: Source, function: Callable[..., Any], seed: int) -> None:
-        self.rows, self.weighted = source.rows, source.weighted
+        self.rows, self.row_size = source.rows, source.row_size
         self._source, self._function, self._seed = source, function, seed
 
     def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
-        for number, chunk in enumerate(self._source.chunks(epoch, size)):
-            inputs = [array.astype("float32", copy=False) for array in chunk.inputs]
-            truths = [
-                array.astype("float32", copy=False) if array.dtype.kind == "f" else array
-                for array in chunk.truths
-            ]
-            # Traced anew with its own seed, so a chunk does not depend on those before it.
-            with Sandbox(self._seed, epoch, number):
-                dataset = tf.data.Dataset.from_tensor_slices((tuple(inputs), tuple(truths)))
-                try:
-                    dataset = dataset.map(self._one_example)
-                except Exception as error:
-                    raise ConfigError(f"The augmenter fails. {describe(error)}") from error
-                made = dataset.batch(len(chunk)).get_single_element()
-            new_inputs, new_truths = ([tensor.numpy() for tensor in part] for part in made)
-            yield Examples(new_inputs, new_truths, chunk.weights)
+        blocks = enumerate(self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size)))
+        return rechunk((self._augmented(block, epoch, number) for number, block in blocks), size)
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def _augmented(self, block: Examples, *position: int) -> Examples:
+        inputs = tuple(array.astype("float32", copy=False) for array in block.inputs)
+        truths = tuple(
+            array.astype("float32", copy=False) if array.dtype.kind == "f" else array
+            for array in block.truths
+        )
+        # Traced anew with its own seed, so that a block does not depend on those before it.
+        with Sandbox(self._seed, *position):
+            dataset = tf.data.Dataset.from_tensor_slices((inputs, truths))
+            try:
+                made = dataset.map(self._one_example).batch(len(block)).get_single_element()
+            except Exception as error:
+                raise ConfigError(f"The augmenter fails. {describe(error)}") from error
+        new_inputs, new_truths = ([tensor.numpy() for tensor in part] for part in made)
+        return Examples(new_inputs, new_truths, block.weights)
+
     def _one_example(self, inputs: tuple[Any, ...], truths: tuple[Any, ...]) -> Any:
         named_inputs = {f"input_{index}": tensor for index, tensor in enumerate(inputs)}
         named_truths = {output_name(index): tensor for index, tensor in enumerate(truths)}
-        function = tf.function(self._function)  # lets it use `if` on a tensor
-        new_inputs, new_truths = function(
+        new_inputs, new_truths = self._function(
             dict(named_inputs), dict(named_truths) if len(truths) > 1 else truths[0]
         )
         return _like(named_inputs, new_inputs), _like(named_truths, new_truths)
@@ -50,7 +52,9 @@ class AugmentedSource:
 def _like(before: dict[str, Any], after: Any) -> tuple[Any, ...]:
     """Return what the augmenter made, in order, checking that the shapes are the same."""
     if not isinstance(after, Mapping):
-        after = dict(zip(before, after if isinstance(after, list | tuple) else [after], strict=True))
+        after = dict(
+            zip(before, after if isinstance(after, list | tuple) else [after], strict=True)
+        )
     if set(after) != set(before):
         raise ValueError(f"It returned {sorted(after)}, but was given {sorted(before)}.")
     return tuple(tf.ensure_shape(after[name], tensor.shape) for name, tensor in before.items())

@@ -1,6 +1,6 @@
 """Sources of examples. The loop reads every kind of data through `Source`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,6 +30,32 @@ class Examples:
             None if self.weights is None else pick(self.weights),
         )
 
+    @staticmethod
+    def join(parts: Sequence["Examples"]) -> "Examples":
+        if len(parts) == 1:
+            return parts[0]
+        weights = [part.weights for part in parts if part.weights is not None]
+        return Examples(
+            [np.concatenate(each) for each in zip(*(part.inputs for part in parts), strict=True)],
+            [np.concatenate(each) for each in zip(*(part.truths for part in parts), strict=True)],
+            np.concatenate(weights) if weights else None,
+        )
+
+
+def rechunk(blocks: Iterable[Examples], size: int) -> Iterator[Examples]:
+    """Yield the same rows, `size` at a time, and then the rest."""
+    waiting: list[Examples] = []
+    missing = size
+    for block in blocks:
+        while len(block) >= missing:
+            yield Examples.join([*waiting, block.take(slice(missing))])
+            block, waiting, missing = block.take(slice(missing, None)), [], size
+        if len(block):
+            waiting.append(block)
+            missing -= len(block)
+    if waiting:
+        yield Examples.join(waiting)
+
 
 class Source(Protocol):
     """Yields every example exactly once an epoch, in an order that depends on the epoch alone."""
@@ -39,8 +65,8 @@ class Source(Protocol):
         """The number of examples."""
 
     @property
-    def weighted(self) -> bool:
-        """Whether the examples have weights."""
+    def row_size(self) -> int:
+        """How many numbers one example holds."""
 
     def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
         """Yield the epoch's examples, `size` at a time, and then the rest."""
@@ -51,7 +77,7 @@ class ArraySource:
 
     def __init__(self, examples: Examples, seed: int | None = None) -> None:
         self.rows = len(examples)
-        self.weighted = examples.weights is not None
+        self.row_size = sum(array[0].size for array in examples.inputs + examples.truths)
         self._examples, self._seed = examples, seed
 
     def chunks(self, epoch: int, size: int) -> Iterator[Examples]:

@@ -25,7 +25,9 @@ def transform_input(splits: list[NamedArray], make: MakeTransformer | None) -> l
     except (ValueError, TypeError) as error:
         for array in splits:
             check_finite(array)
-        raise DataError(f"The preprocessing fails on {splits[0].name}. {describe(error)}") from error
+        raise DataError(
+            f"The preprocessing fails on {splits[0].name}. {describe(error)}"
+        ) from error
     for array, values in zip(splits, results, strict=True):
         try:
             check_finite(array, values, " after preprocessing")

@@ -29,7 +29,9 @@ def place_ranges(declared: Mapping[str, Any], ranges: Mapping[str, Range]) -> di
         if name not in passed:
             section = template if name == "loss" else template["hyperparameters"]
             if ranges_in({name: section.get(name)}, {}):
-                raise ConfigError(f"Nothing uses the searched {name!r}: another range has its place.")
+                raise ConfigError(
+                    f"Nothing uses the searched {name!r}: another range has its place."
+                )
             section[name] = searched
     for path, leaf in list(leaves(template)):
         if isinstance(leaf, Hyperparameter):

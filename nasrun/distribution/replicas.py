@@ -16,15 +16,21 @@ T = TypeVar("T")
 class Replicas:
     """A strategy, and the two things that the training step needs from it."""
 
-    def __init__(self, strategy: tf.distribute.Strategy, on_cpu: bool) -> None:
-        self.strategy, self.on_cpu = strategy, on_cpu
-        self.count: int = strategy.num_replicas_in_sync
+    def __init__(self, devices: Sequence[str]) -> None:
+        self._devices = tuple(devices)
+        self.strategy = _strategy(self._devices)
+        self.count = len(devices)
+        self.on_cpu = "CPU" in devices[0]
 
     def map(self, function: Callable[[int, list[Any]], T], tensors: Sequence[Any]) -> list[T]:
-        """Trace `function(replica, shards)` on each replica. A shard may have no rows."""
-        size, extra = divmod(tensors[0].shape[0], self.count)
-        sizes = [size + (replica < extra) for replica in range(self.count)]
-        shards = [tf.split(tensor, sizes) if self.count > 1 else [tensor] for tensor in tensors]
+        """Trace `function(replica, shards)` on each replica that gets a row.
+
+        The others sit the step out: some kernels give a wrong shape for an empty batch.
+        """
+        count = min(self.count, tensors[0].shape[0])
+        size, extra = divmod(tensors[0].shape[0], count)
+        sizes = [size + (replica < extra) for replica in range(count)]
+        shards = [tf.split(tensor, sizes) if count > 1 else [tensor] for tensor in tensors]
         results: dict[int, T] = {}
 
         def on_replica() -> None:
@@ -32,8 +38,8 @@ class Replicas:
             replica = int(tf.get_static_value(context.replica_id_in_sync_group))
             results[replica] = function(replica, [parts[replica] for parts in shards])
 
-        self.strategy.run(on_replica)
-        return [results[replica] for replica in range(self.count)]
+        _strategy(self._devices[:count]).run(on_replica)
+        return [results[replica] for replica in range(count)]
 
     def gather(self, shards: Sequence[Any]) -> Any:
         """Return the rows of all replicas, with the mask and logits that Keras attached."""
@@ -61,8 +67,7 @@ def choose_replicas(count: int | None) -> Replicas:
     if gpus and count is not None and count > len(gpus):
         raise ConfigError(f"replicas is {count}, but TensorFlow sees only {len(gpus)} GPUs.")
     # Replicas on CPU devices that do not exist are placed on the one that does.
-    devices = gpus[:count] or [f"/device:CPU:{index}" for index in range(count or 1)]
-    return Replicas(_strategy(tuple(devices)), on_cpu=not gpus)
+    return Replicas(gpus[:count] or [f"/device:CPU:{index}" for index in range(count or 1)])
 
 
 @functools.cache

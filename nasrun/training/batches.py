@@ -112,5 +112,8 @@ def _is_row_wise(layer: Any, training: bool) -> bool:
         or layer.activity_regularizer is not None
         or getattr(layer, "mask_zero", False)
         or getattr(layer, "stateful", False)
-        or (activation is not None and not getattr(activation, "__module__", "").startswith("keras."))
+        or (
+            activation is not None
+            and not getattr(activation, "__module__", "").startswith("keras.")
+        )
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
+from keras.callbacks import Callback
 
 from nasrun import callbacks as own_callbacks
 from nasrun.config import PATIENCE, Hyperparameters, import_if_dotted
@@ -15,7 +16,6 @@ from nasrun.objective import Objective, RecordedObjective
 from nasrun.rates import RatePlan
 from nasrun.records import TOTALS, Records
 
-Callback = keras.callbacks.Callback
 PATIENT = (keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
 """The callbacks that count patience."""
 
@@ -50,7 +50,9 @@ def split_off_warmup(
     callbacks: list[Callback], settings: Hyperparameters
 ) -> tuple[list[Callback], RatePlan | None]:
     """Take out a warmup callback. The loop follows its plan, with no hook at every step."""
-    warmups = [each for each in callbacks if isinstance(each, own_callbacks.LearningRateWarmupCallback)]
+    warmups = [
+        each for each in callbacks if isinstance(each, own_callbacks.LearningRateWarmupCallback)
+    ]
     if len(warmups) + settings.warmup_lr > 1:
         raise ConfigError("There are two warmups. Use warmup_lr or one LearningRateWarmupCallback.")
     return [each for each in callbacks if each not in warmups], warmups[0].plan if warmups else None

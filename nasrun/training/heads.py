@@ -84,7 +84,12 @@ def _misfit(activation: str, shape: tuple[int, ...], output: Output) -> str:
             "regression=False to the space, end it with a softmax or a sigmoid, or give the loss "
             "from_logits=True."
         )
-    if loss.needs_probabilities and loss.labels != "binary" and loss.labels and activation != "softmax":
+    if (
+        loss.needs_probabilities
+        and loss.labels != "binary"
+        and loss.labels
+        and activation != "softmax"
+    ):
         return f"is a sigmoid, but the loss {loss.kind!r} needs a softmax over the classes."
     if activation in ("softmax", "sigmoid") and (loss.from_logits or loss.kind.endswith("hinge")):
         if loss.kind == "categorical_hinge":

@@ -7,8 +7,9 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.callbacks import Callback
 
-from nasrun.training.callback_specs import PATIENT, Callback
+from nasrun.training.callback_specs import PATIENT
 from nasrun.training.steps import Network
 
 # These touch no layer, so they are spared the copying of weights to the model and back.

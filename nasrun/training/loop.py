@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import keras
 import numpy as np
+from keras.callbacks import Callback
 
 from nasrun.data.arrays import Array
 from nasrun.data.sources import Examples, Source
@@ -14,7 +15,6 @@ from nasrun.distribution.batch_norm import synchronise
 from nasrun.errors import ConfigError
 from nasrun.rates import Scaling
 from nasrun.training.batches import Batcher, rows_are_independent
-from nasrun.training.callback_specs import Callback
 from nasrun.training.hooks import Hooks
 from nasrun.training.measures import Logs, Measures
 from nasrun.training.pace import Pace
@@ -23,8 +23,8 @@ from nasrun.training.steps import Network, Steps
 
 _CHUNK_VALUES = 2**22
 _CHUNK_STEPS = 1024
-_VALIDATION_ACTIVATIONS = 2**22
-_VALIDATION_ROWS = 2048
+_VALIDATION_ACTIVATIONS = 2**21
+_VALIDATION_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class Loop:
         self.network, self.epochs = network, epochs
         self._optimizer, self._rates, self._on_steps = optimizer, scaling.rates, on_steps
         self._keeps_predictions = keeps_predictions
+        self.may_replace_weights = bool(callbacks or optimizer.use_ema)
         if network.model.metrics:
             raise ConfigError(
                 f"A layer tracks the metric {network.model.metrics[0].name!r}, which nasrun would "
@@ -91,7 +92,9 @@ class Loop:
         self.hooks = Hooks(callbacks, network, optimizer, params)
         trainer = Steps(network, optimizer, corrects_momentum=self._rates.warms_up(0))
         self._train = self._phase("train", train, trainer, size)
-        self._valid = self._phase("test", valid, Steps(network), scaling.batch_size)
+        overlaps = rows_are_independent(self._layers, network.outputs, training=False)
+        validator = Steps(network, overlaps=overlaps)
+        self._valid = self._phase("test", valid, validator, scaling.batch_size)
 
     def __iter__(self) -> Iterator[Epoch]:
         """Yield each epoch until the last, a callback's stop, or a loss that is not finite."""
@@ -176,9 +179,10 @@ class Loop:
 
     def _chunk_size(self, phase: _Phase) -> int:
         """Return how many rows to fetch at once. It is fixed, so that sums repeat exactly."""
-        model, size = self.network.model, phase.batcher.size
-        values = sum(math.prod(each.shape[1:]) for each in model.inputs)
-        values += 4 * sum(math.prod(output.target.shape) for output in self.network.outputs)
+        size = phase.batcher.size
+        values = phase.source.row_size + 4 * sum(
+            math.prod(output.target.shape) for output in self.network.outputs
+        )
         steps = min(max(1, _CHUNK_VALUES // (values * size)), _CHUNK_STEPS)
         return size * (1 if phase.hooked else steps)
 

@@ -92,8 +92,8 @@ class Loss:
 def resolve_loss(spec: Any, label_smoothing: float | None, keywords: Keywords) -> Loss:
     """Return the loss that a config names."""
     given, options = name_and_options(spec, "loss")
-    if inspect.isfunction(given) and getattr(keras.losses, given.__name__, None) is given:
-        given = given.__name__
+    if inspect.isfunction(given) and getattr(keras.losses, name_of(given), None) is given:
+        given = name_of(given)
     if isinstance(given, str):
         name = "categorical_crossentropy" if given in ("crossentropy", "ce") else canonical(given)
         if name.lower() not in _CLASSES:

@@ -18,7 +18,9 @@ class Measures:
 
     def __init__(self, outputs: Sequence[Output], keeps_predictions: bool = False) -> None:
         self._outputs = outputs
-        self._tallies = [[each.start(output.target) for each in output.metrics] for output in outputs]
+        self._tallies = [
+            [each.start(output.target) for each in output.metrics] for output in outputs
+        ]
         self._kept = [WholeSetTally(np.subtract) for _ in outputs] if keeps_predictions else []
         self._losses = np.zeros(1 + len(outputs))
         self._rows = 0
@@ -45,7 +47,9 @@ class Measures:
             truth = output.target.dense(truths[index])
             predicted = output.target.from_network(predictions[index])
             for metric, tally in zip(output.metrics, self._tallies[index], strict=True):
-                scores = output.probabilities(predicted) if metric.takes_probabilities else predicted
+                scores = (
+                    output.probabilities(predicted) if metric.takes_probabilities else predicted
+                )
                 tally.add(truth, scores)
             if self._kept:
                 self._kept[index].add(truth, predicted)

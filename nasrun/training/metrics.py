@@ -146,7 +146,7 @@ def resolve_metric(spec: Any) -> Metric:
             raise ConfigError(f"There is no metric {name!r}. {suggest(name, choices)}")
         given = _KERAS[canonical(name)]
     try:
-        measure = given(**options) if inspect.isclass(given) else given
+        measure: Any = given(**options) if inspect.isclass(given) else given
     except (TypeError, ValueError) as error:
         raise ConfigError(f"Cannot make the metric {name_of(given)}. {describe(error)}") from error
     if not callable(measure):

@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from nasrun.config import Hyperparameters
 from nasrun.errors import ConfigError, describe, suggest
@@ -69,3 +70,34 @@ def is_element_wise(optimizer: keras.Optimizer) -> bool:
     """Return whether it treats each number by itself, so that all weights can share a buffer."""
     known = [_CLASSES[name] for name in _ELEMENT_WISE if name in _CLASSES]
     return type(optimizer) in known and not optimizer.clipnorm
+
+
+def apply_gradients(optimizer: keras.Optimizer, pairs: list[tuple[Any, keras.Variable]]) -> None:
+    """Trace one update. Plain Adam on one buffer is a single kernel, with the same arithmetic."""
+    gradient, variable = pairs[0]
+    extras = (
+        *("amsgrad", "weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "use_ema"),
+        *("loss_scale_factor", "gradient_accumulation_steps"),
+    )
+    if (
+        type(optimizer) is not keras.optimizers.Adam
+        or any(getattr(optimizer, name) for name in extras)
+        or len(optimizer.variables) != 4
+        or variable.constraint
+    ):
+        optimizer.apply_gradients(pairs)
+        return
+    iterations, rate, momentum, velocity = (each.value for each in optimizer.variables)
+    step = tf.cast(iterations.assign_add(1), gradient.dtype)
+    tf.raw_ops.ResourceApplyAdam(
+        var=variable.value.handle,
+        m=momentum.handle,
+        v=velocity.handle,
+        beta1_power=optimizer.beta_1**step,
+        beta2_power=optimizer.beta_2**step,
+        lr=tf.cast(rate, gradient.dtype),
+        beta1=optimizer.beta_1,
+        beta2=optimizer.beta_2,
+        epsilon=optimizer.epsilon,
+        grad=gradient,
+    )

@@ -27,9 +27,11 @@ class Recipe:
         settings = config.hyperparameters
         keywords = Keywords(settings.own)
         self.load = _bound(config.load_data, keywords)
-        self.preprocess = config.preprocessing and _bound(config.preprocessing, keywords)
-        self.augment = config.augment and _bound(config.augment, keywords, positional=2)
-        self.make_space = space_maker(config.search_space.func, config.search_space.kwargs, keywords)
+        self.preprocess = _bound(config.preprocessing, keywords) if config.preprocessing else None
+        self.augment = _bound(config.augment, keywords, positional=2) if config.augment else None
+        self.make_space = space_maker(
+            config.search_space.func, config.search_space.kwargs, keywords
+        )
         self._losses = {
             key: resolve_loss(spec, settings.label_smoothing, keywords)
             for key, spec in _keyed(keyed_by_output(config.loss)).items()
@@ -42,8 +44,8 @@ class Recipe:
         self.callbacks, self.warmup = split_off_warmup(make_callbacks(settings, keywords), settings)
         keywords.check_all_taken(Hyperparameters.keys())
         self._check_searched_are_used()
-        declared = [metric.record for metrics in self._metrics.values() for metric in metrics]
-        self._read_history(Records([declared], any_output=True))
+        declared = [[metric.record for metric in metrics] for metrics in self._metrics.values()]
+        self._read_history(Records(declared, any_output=True))
 
     def losses(self, outputs: int) -> list[Loss]:
         """Return the loss of each output."""
@@ -61,7 +63,8 @@ class Recipe:
         records = Records([[each.record for each in metrics] for metrics in self.metrics(outputs)])
         objective, monitors = self._read_history(records)
         for callback, monitor in zip(self.callbacks, monitors, strict=True):
-            vars(callback).update(monitor)
+            for name, value in monitor.items():
+                setattr(callback, name, value)
         return objective
 
     def _read_history(self, records: Records) -> tuple[Objective, list[dict[str, str]]]:

@@ -1,7 +1,6 @@
 """Makes a problem's space, and one model from it, refusing one that is too large to allocate."""
 
 import math
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -57,12 +57,15 @@ class Scorer:
 
     def _note(self, epoch: Epoch) -> None:
         self._record(epoch.index, epoch.logs)
-        self._epoch_of_weights[self._weights.fingerprint()] = epoch.index
+        self._epoch_of_weights[self._fingerprint()] = epoch.index
         if epoch.is_finite:
             self._finite_epochs.append(epoch.index)
             rivals = [*(self._best or ())[:1], epoch.index]
             if self._objective.extreme_epoch(self._outcome.history, rivals) == epoch.index:
                 self._best = epoch.index, self._weights.get()
+
+    def _fingerprint(self) -> bytes:
+        return self._weights.fingerprint() if self._loop.may_replace_weights else b""
 
     def _record(self, index: int, logs: Logs) -> None:
         history = self._outcome.history
@@ -88,13 +91,15 @@ class Scorer:
             index, weights = self._best
             self._weights.set(weights)
         else:
-            known = self._epoch_of_weights.get(self._weights.fingerprint())
+            known = self._epoch_of_weights.get(self._fingerprint())
             index = last.index if known is None else known
             if known is None or (index != last.index and self._objective.needs_predictions):
                 validation = self._loop.validate()
             if known is None:  # such as averaged weights: the score must be theirs
                 self._record(index, {f"val_{k}": value for k, value in validation.logs().items()})
-        finite = index in self._finite_epochs and (self._best or validation is last.validation or validation.is_finite)
+        finite = index in self._finite_epochs and (
+            self._best or validation is last.validation or validation.is_finite
+        )
         self._conclude("ok", index, self._value(index, validation) if finite else math.nan)
 
     def _value(self, index: int, validation: Measures) -> float:

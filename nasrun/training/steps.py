@@ -46,6 +46,7 @@ class Steps:
 
     Each replica runs the forward pass on its share of the rows. The loss is then taken once, over
     the gathered predictions, so it is the same on any number of replicas, whatever the loss is.
+    With `overlaps`, steps that do not depend on each other may run at the same time.
     """
 
     def __init__(
@@ -53,9 +54,11 @@ class Steps:
         network: Network,
         optimizer: keras.Optimizer | None = None,
         corrects_momentum: bool = False,
+        overlaps: bool = False,
     ) -> None:
         self._network, self._optimizer = network, optimizer
         self._velocities = velocities(optimizer) if corrects_momentum else []
+        self._parallel_steps = 3 if overlaps else 1
         self._graphs: dict[int, Any] = {}
 
     def __call__(self, batches: Batches, rates: Array | None) -> tuple[Array, list[Array]]:
@@ -88,15 +91,20 @@ class Steps:
             def body(step: Any, state: list[Any], records: list[Any]) -> Any:
                 slices = (tf.gather(tensor, step) for tensor in tensors)
                 batch = [None if array is None else next(slices) for array in arrays]
-                state, made = self._step(*tf.nest.pack_sequence_as(feed, batch), state)
+                state, made = self._step(state, *tf.nest.pack_sequence_as(feed, batch))
                 internals.forget_custom_gradients(tf.compat.v1.get_default_graph())
-                written = [each.write(step, value) for each, value in zip(records, made, strict=True)]
+                written = [
+                    each.write(step, value) for each, value in zip(records, made, strict=True)
+                ]
                 return step + 1, state, written
 
             kept = 1 + len(self._network.outputs)
             empty = [tf.TensorArray(tf.float32, count) for _ in range(kept)]
             _, state, records = tf.while_loop(
-                lambda step, *_: step < count, body, (0, state, empty), parallel_iterations=1
+                lambda step, *_: step < count,
+                body,
+                (0, state, empty),
+                parallel_iterations=self._parallel_steps,
             )
             return state, [record.stack() for record in records]
 
@@ -106,7 +114,7 @@ class Steps:
             return function.get_concrete_function(specs, self._network.weights.state)
 
     def _step(
-        self, inputs: list[Any], targets: list[Any], weights: list[Any], rate: Any, state: list[Any]
+        self, state: list[Any], inputs: list[Any], targets: list[Any], weights: list[Any], rate: Any
     ) -> tuple[list[Any], list[Any]]:
         network = self._network
         buffers = [buffer.value.read_value() for buffer in network.weights.buffers]
@@ -156,7 +164,7 @@ class Steps:
         share = inputs[0].shape[0] / rows
         return _Forward(
             keras.tree.flatten(predicted),
-            [tf.reduce_sum(loss) * share for loss in scope.losses if share],
+            [tf.reduce_sum(loss) * share for loss in scope.losses],
             views,
             [scope.get_current_value(variable) for variable in weights.stateful],
         )

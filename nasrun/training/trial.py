@@ -76,7 +76,9 @@ class Trial:
             self.outcome.error, self.outcome.best_epoch = describe(error), None
             _logger.debug("The trial's traceback:", exc_info=error)
         if self.outcome.error:
-            _logger.warning("%s, arch_seq %s: %s", self.outcome.status, self.arch_seq, self.outcome.error)
+            _logger.warning(
+                "%s, arch_seq %s: %s", self.outcome.status, self.arch_seq, self.outcome.error
+            )
         return self.outcome
 
     def _sample(self) -> keras.Model:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from nasrun.data.arrays import Array
+from nasrun.training.optimizers import apply_gradients
 
 _SEED_STATE = "seed_generator_state"
 _SEED_STRIDE = 1_000_003
@@ -41,7 +42,9 @@ class Weights:
             self.buffers = [keras.Variable(flat, dtype=flat.dtype, name="weights")]
         else:
             self.buffers = [_twin(variable) for variable in self.trainable]
-        self._weights = [each for each in self.trainable + self.stateful if each.name != _SEED_STATE]
+        self._weights = [
+            each for each in self.trainable + self.stateful if each.name != _SEED_STATE
+        ]
         self._in_model: list[Array | None] = [None] * len(self._weights)
 
     def views(self, buffers: Sequence[Any]) -> list[Any]:
@@ -56,8 +59,9 @@ class Weights:
 
     def state_for(self, replica: int, state: Sequence[Any]) -> list[Any]:
         """Return the state with seeds of the replica's own, so that dropout masks differ."""
+        offset = [replica * _SEED_STRIDE, 0]
         return [
-            value + [replica * _SEED_STRIDE, 0] if replica and each.name == _SEED_STATE else value
+            tf.add(value, offset) if replica and each.name == _SEED_STATE else value
             for each, value in zip(self.stateful, state, strict=True)
         ]
 
@@ -78,7 +82,7 @@ class Weights:
             for gradient, variable in zip(gradients, self.buffers, strict=False)
             if gradient is not None
         ]
-        optimizer.apply_gradients(pairs)
+        apply_gradients(optimizer, pairs)
         if before is not None:  # like `fit`, do not decay weights that the loss does not reach
             flat = self.buffers[0]
             flat.assign(tf.where(np.repeat(reached, self._sizes), flat.value, before))

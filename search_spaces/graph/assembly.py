@@ -39,7 +39,9 @@ def assemble(
     tensors: dict[Node, list[Any]] = {}
     for node in graph.upstream([*inputs, *outputs]):
         op = operation_of(node)
-        made = op([tensor for source in graph.inputs[node] for tensor in tensors[source]], seed=seed)
+        made = op(
+            [tensor for source in graph.inputs[node] for tensor in tensors[source]], seed=seed
+        )
         tensors[node] = [tensor for tensor in keras.tree.flatten(made) if tensor is not None]
         for tensor in tensors[node]:
             if any(size is not None and size < 1 for size in tensor.shape):

@@ -45,7 +45,9 @@ def _label(node: Node, decisions: list[VariableNode]) -> str:
 def _dot(labels: dict[Node, str], dashed: dict[Edge, bool]) -> str:
     numbers = {node: number for number, node in enumerate(labels)}
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-    lines = [f'{numbers[node]} [label="{text.translate(escapes)}"];' for node, text in labels.items()]
+    lines = [
+        f'{numbers[node]} [label="{text.translate(escapes)}"];' for node, text in labels.items()
+    ]
     lines += [
         f"{numbers[source]} -> {numbers[node]}{' [style=dashed]' if is_dashed else ''};"
         for (source, node), is_dashed in dashed.items()

@@ -1,0 +1,41 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later is required.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+
+.PHONY: demo test lint docs benchmark
+
+demo: .venv/.run
+	@$(BIN)/python examples/demo.py
+
+test: .venv/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# mypy and import-linter read the installed layout, in which all three folders are one package.
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/layout && mkdir -p build/layout
+	cp -R nasrun build/layout/ && cp -R callbacks search_spaces build/layout/nasrun/
+	cd build/layout && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy nasrun
+	cd build/layout && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build -q -W -E docs build/html
+
+benchmark: $(BIN)/uv
+	$(BIN)/python benchmarks/evaluation.py
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nasrun needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet uv
+
+.venv/.run: pyproject.toml | $(BIN)/uv
+	@echo "Installing nasrun and TensorFlow into .venv. This takes a few minutes, once."
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/.test .venv/.dev: .venv/.%: .venv/.run
+	@$(INSTALL) --editable '.[$*]'
+	@touch $@
