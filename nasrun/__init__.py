@@ -4,12 +4,15 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nasrun.errors import ArchitectureError, ConfigError, DataError, NasrunError
+from nasrun.errors import ArchitectureError, ConfigError, DataError, NasrunError, StorageError
 
 if TYPE_CHECKING:
+    from nasrun.artifacts.model import TrainedModel, load_model
+    from nasrun.data.tfrecords import TFRecords
     from nasrun.evaluation import evaluate, run
     from nasrun.problem import Problem
     from nasrun.result import Result
+    from nasrun.workers.pool import Workers
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,7 +22,12 @@ __all__ = [
     "NasrunError",
     "Problem",
     "Result",
+    "StorageError",
+    "TFRecords",
+    "TrainedModel",
+    "Workers",
     "evaluate",
+    "load_model",
     "run",
 ]
 
@@ -31,7 +39,11 @@ if not (Path(__file__).parent / "callbacks").is_dir():
 _HOMES = {
     "Problem": "problem",
     "Result": "result",
+    "TFRecords": "data.tfrecords",
+    "TrainedModel": "artifacts.model",
+    "Workers": "workers.pool",
     "evaluate": "evaluation",
+    "load_model": "artifacts.model",
     "run": "evaluation",
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import pkgutil
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Protocol, Self, get_args
 
 from pydantic import (
@@ -16,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from nasrun.description import as_data
 from nasrun.errors import ConfigError, describe, suggest
 from nasrun.nested import leaves, look_up, plain
 
@@ -31,6 +33,17 @@ class Job(Protocol):
 
 
 ConfigLike = Mapping[str, Any] | Job
+
+
+def as_mapping(config: ConfigLike) -> dict[str, Any]:
+    """Return a copy of a config, with Python's scalars, and without the keys that are None."""
+    given = getattr(config, "parameters", config)
+    if not isinstance(given, Mapping):
+        raise ConfigError(
+            "A config is a mapping, such as problem.gen_config(...) returns. "
+            f"Received: {type(given).__name__}."
+        )
+    return {key: value for key, value in plain(dict(given)).items() if value is not None}
 
 
 def import_if_dotted(value: Any) -> Any:
@@ -110,6 +123,7 @@ class Hyperparameters(_Settings):
     label_smoothing: Fraction | None = None
     shuffle_data: bool = True
     cache_data: bool = False
+    batch: bool | None = None
     verbose: Annotated[int, Field(ge=0)] = 0
     callbacks: Any = None
     replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] | None = None
@@ -169,18 +183,14 @@ class Config(_Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     verbose: Annotated[int, Field(ge=0)] = 0
     job_id: int | str | None = Field(None, validation_alias=AliasChoices("job_id", "id"))
+    log_dir: Path | None = None
+    resume: bool = False
     searched: dict[str, list[list[Any]]] = {}
 
     @classmethod
     def parse(cls, config: ConfigLike) -> Self:
         """Return the checked settings. They share no plain container with `config`."""
-        given = getattr(config, "parameters", config)
-        if not isinstance(given, Mapping):
-            raise ConfigError(
-                "A config is a mapping, such as problem.gen_config(...) returns. "
-                f"Received: {type(given).__name__}."
-            )
-        given = {key: value for key, value in plain(dict(given)).items() if value is not None}
+        given = as_mapping(config)
         if "job_id" in given:
             given.pop("id", None)
         for path, leaf in leaves(given):
@@ -208,7 +218,7 @@ class Config(_Settings):
         for name, places in self.searched.items():
             with contextlib.suppress(LookupError):  # it is inactive
                 reported[name] = look_up(tree, places[0])
-        return reported
+        return as_data(reported)
 
 
 def _dotted(path: tuple[Any, ...]) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 # TensorFlow puts a whole traceback in its messages, and Keras puts terminal colours.
 _NOISE = re.compile(r'defined at \(most recent call last\):\n|^  File ".*\n+|\x1b\[\d+m', re.M)
@@ -22,6 +23,16 @@ class DataError(NasrunError):
 
 class ArchitectureError(NasrunError):
     """One candidate cannot be built. `evaluate` reports it as the status `unbuildable`."""
+
+
+class StorageError(NasrunError):
+    """A trial's folder cannot be written or read. Earlier records are left whole.
+
+    Attributes:
+        result: The trial's result, if it had finished training.
+    """
+
+    result: Any = None
 
 
 class TooLargeError(NasrunError):

@@ -2,24 +2,35 @@
 
 import secrets
 import time
-from collections.abc import Callable
 
 import numpy as np
 
+from nasrun.artifacts.folder import TrialFolder, open_folder
 from nasrun.config import Config, ConfigLike
+from nasrun.data.dataset import Dataset
+from nasrun.data.loading import Loader
 from nasrun.distribution.replicas import choose_replicas
 from nasrun.garbage import collecting_only_new_objects
-from nasrun.objective import Penalties
 from nasrun.rates import scale
-from nasrun.result import Result
+from nasrun.result import EpochHook, Result, log_trouble
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.arch_seq import to_indices
+from nasrun.training.ledger import Ledger
 from nasrun.training.pace import Deadline
 from nasrun.training.recipe import Recipe
-from nasrun.training.task import load_task
+from nasrun.training.task import make_task
 from nasrun.training.trial import Trial
+from nasrun.training.writers import point_into
 
-EpochHook = Callable[[int, float], object]
+
+class Host:
+    """The process that an evaluation runs in. A worker keeps the data, and tells its parent."""
+
+    def load(self, loader: Loader) -> Dataset:
+        return loader()
+
+    def report(self, ledger: Ledger) -> None:
+        """Take note that the evaluation has got further."""
 
 
 def run(config: ConfigLike) -> float:
@@ -38,41 +49,50 @@ def evaluate(config: ConfigLike, on_epoch: EpochHook | None = None) -> Result:
     Raises:
         ConfigError: For a mistake that would spoil every trial.
         DataError: For data that cannot be trained on.
+        StorageError: If the trial's folder cannot be written.
     """
+    result = evaluate_on(Host(), config, on_epoch)
+    log_trouble(result)
+    return result
+
+
+def evaluate_on(host: Host, config: ConfigLike, on_epoch: EpochHook | None) -> Result:
+    """Evaluate with the data that `host` provides."""
     with collecting_only_new_objects():
-        return _evaluate(config, on_epoch)
+        settings = Config.parse(config)
+        with open_folder(settings) as folder:
+            return _pipeline(host, settings, folder, on_epoch)
 
 
-def _evaluate(config: ConfigLike, on_epoch: EpochHook | None) -> Result:
+def _pipeline(
+    host: Host, settings: Config, folder: TrialFolder, on_epoch: EpochHook | None
+) -> Result:
     started = time.perf_counter()
-    settings = Config.parse(config)
-    seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
+    seed = (
+        folder.stored.get("seed", secrets.randbelow(2**31))
+        if settings.seed is None
+        else settings.seed
+    )
     replicas = choose_replicas(settings.hyperparameters.replicas)
     with Sandbox(seed):
         recipe = Recipe(settings)
-    task = load_task(recipe)
+    point_into(folder.path, recipe.callbacks)
     scaling = scale(settings.hyperparameters, replicas.count, recipe.warmup)
+    folder.declare(seed=seed, scaled=scaling.summary())
+    ledger = Ledger(recipe, seed, replicas.count, scaling, folder.path, started)
+    host.report(ledger)
+
+    task = make_task(recipe, host.load(recipe.loader))
+    deadline = Deadline(settings.limits.seconds)
     space = task.build_space(seed)
-    arch_seq = to_indices(settings.arch_seq, space.choices(), np.random.default_rng(seed))
-    penalties = Penalties.choose(task.objective, settings.penalty)
+    ledger.arch_seq = to_indices(settings.arch_seq, space.choices(), np.random.default_rng(seed))
+    folder.declare(arch_seq=ledger.arch_seq, data=task.data.fingerprint)
+    host.report(ledger)
 
-    deadline = Deadline(started, settings.limits.seconds)
-    outcome = Trial(task, space, arch_seq, seed, replicas, scaling, deadline).run(
-        on_epoch and (lambda epoch, value: bool(on_epoch(epoch, penalties.apply("ok", value))))
-    )
-
-    return Result(
-        objective=penalties.apply(outcome.status, outcome.value),
-        status=outcome.status,
-        error=outcome.error,
-        history=outcome.history,
-        best_epoch=outcome.best_epoch,
-        arch_seq=arch_seq,
-        seed=seed,
-        hyperparameters=settings.reported_hyperparameters(),
-        n_parameters=outcome.history.get("n_parameters"),
-        replicas=replicas.count,
-        batch_size=scaling.batch_size,
-        learning_rate=scaling.rates.peak,
-        seconds=time.perf_counter() - started,
-    )
+    trial = Trial(task, space, replicas, deadline, ledger, on_epoch, lambda: host.report(ledger))
+    with ledger.keeping_what_was_trained():
+        trial.run()
+        trial.save()
+        result = ledger.record()
+    host.report(ledger)
+    return result

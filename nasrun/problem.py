@@ -286,9 +286,10 @@ class Problem:
 
     def _load_task(self) -> "Task":
         from nasrun.training.recipe import Recipe
-        from nasrun.training.task import load_task
+        from nasrun.training.task import make_task
 
-        return load_task(Recipe(self._preview({})))
+        recipe = Recipe(self._preview({}))
+        return make_task(recipe, recipe.loader())
 
     def _preview(self, values: dict[str, Any]) -> Config:
         """Return settings that are enough to build the space, also before a loss is declared."""

@@ -40,6 +40,16 @@ class Scaling:
     batch_size: int
     rates: RatePlan
 
+    def summary(self) -> dict[str, float]:
+        """Return the numbers that two trials must share to make the same updates."""
+        rates, warms_up = self.rates, self.rates.warms_up(0)
+        return {
+            "batch_size": self.batch_size,
+            "learning_rate": float(f"{rates.peak:.12g}"),
+            "first_learning_rate": float(f"{rates.start if warms_up else rates.peak:.12g}"),
+            "warmup_epochs": rates.warmup_epochs if warms_up else 0,
+        }
+
 
 def scale(settings: Hyperparameters, replicas: int, warmup: RatePlan | None = None) -> Scaling:
     """Apply the linear scaling rule. A warmup callback's own plan replaces the rates."""

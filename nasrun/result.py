@@ -1,5 +1,7 @@
 """What an evaluation returns."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -8,6 +10,7 @@ Status = Literal[
     "ok", "pruned", "unbuildable", "too_large", "diverged", "failed", "timeout", "crashed"
 ]
 History = dict[str, Any]
+EpochHook = Callable[[int, float], object]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +23,8 @@ class Result:
     """`ok`, `pruned`, or the kind of failure."""
     error: str | None = None
     """What went wrong, if anything did."""
+    traceback: str | None = field(default=None, repr=False)
+    """Where it went wrong, if that was an exception."""
     history: History = field(default_factory=dict, repr=False)
     """One float an epoch for each recorded name, plus `n_parameters` and `training_time`."""
     best_epoch: int | None = None
@@ -42,3 +47,10 @@ class Result:
     """The time that the whole evaluation took."""
     directory: Path | None = None
     """The trial's folder, if it has one."""
+
+
+def log_trouble(result: Result) -> None:
+    """Warn through the `nasrun` logger if anything went wrong."""
+    if result.error:
+        logger = logging.getLogger("nasrun")
+        logger.warning("%s, arch_seq %s: %s", result.status, result.arch_seq, result.error)

@@ -43,6 +43,13 @@ class Sandbox:
         finally:
             _LOCK.release()
 
+    def state(self) -> Any:
+        """Return Python's and NumPy's random state, for a checkpoint."""
+        return self._python, self._numpy
+
+    def restore(self, state: Any) -> None:
+        self._python, self._numpy = state
+
     def _swap(self) -> None:
         python, numpy = random.getstate(), np.random.get_state()
         random.setstate(self._python)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nasrun.errors import DataError
 
 Array = NDArray[Any]
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class NamedArray:
     values: Array
     columns: list[Any] | None = None
     index: pd.Index | None = None
+    was_flat: bool = False
+    first_row: int = 0
 
     @property
     def is_text(self) -> bool:
@@ -30,13 +32,25 @@ class NamedArray:
     def at(self, row: int, *rest: int) -> str:
         """Return the words for one cell's place."""
         column = self.columns[rest[0]] if self.columns else rest[0] if len(rest) == 1 else rest
-        return f"{self.name}, column {column!r}, row {row}"
+        return f"{self.name}, column {column!r}, row {self.first_row + row}"
+
+    def holding(self, values: Array) -> "NamedArray":
+        return replace(self, values=values)
+
+    def take(self, rows: slice) -> "NamedArray":
+        values = self.values[rows]
+        return replace(self, values=values, index=None, first_row=self.first_row + rows.start)
 
 
-def blocks(values: Array) -> Iterator[slice]:
-    """Cut the rows into blocks, so that temporary arrays stay small."""
-    rows = max(1, _BLOCK_VALUES // max(1, values[0].size))
-    return (slice(start, start + rows) for start in range(0, len(values), rows))
+def rows_per_block(row_size: int) -> int:
+    """Return how many rows to handle at once, so that temporary arrays stay small."""
+    return max(1, _BLOCK_VALUES // max(1, row_size))
+
+
+def blocks(*arrays: Array) -> Iterator[slice]:
+    """Cut the rows that some arrays share into blocks."""
+    rows = rows_per_block(sum(array[0].size for array in arrays))
+    return (slice(start, start + rows) for start in range(0, len(arrays[0]), rows))
 
 
 def check_finite(array: NamedArray, values: Array | None = None, when: str = "") -> None:
@@ -109,7 +123,7 @@ def _read(given: Any, name: str, text: bool) -> NamedArray:
             f"{type(given).__name__} of shape {getattr(given, 'shape', array.values.shape)}."
         )
     if array.values.ndim == 1:
-        array = replace(array, values=array.values[:, None])
+        array = replace(array, values=array.values[:, None], was_flat=True)
     return array if array.values.dtype.kind in "biuf" else _numbers_or_text(array, text)
 
 
@@ -128,11 +142,15 @@ def _numbers_or_text(array: NamedArray, text: bool) -> NamedArray:
         return replace(array, values=array.values.astype(np.float32))
     if array.values.dtype.kind not in "OUST":
         raise DataError(f"{array.name} has the type {array.values.dtype}. Expected real numbers.")
-    cells = array.values.astype(str if array.values.dtype.kind == "S" else object).astype(object)
+    if array.values.dtype.kind == "U" and text:
+        return array
+    cells = array.values.astype(object)
     missing = pd.isna(cells)
     kind = pd.api.types.infer_dtype(cells[~missing])
     if kind in ("integer", "boolean") and not missing.any():
         return replace(array, values=cells.astype(np.int64))
+    if kind == "bytes" and text and not missing.any():  # as TensorFlow gives strings
+        return replace(array, values=np.strings.decode(cells.astype(bytes)))
     if kind == "string" and text and not missing.any():
         return replace(array, values=cells.astype(str))
     for place in np.ndindex(cells.shape):

@@ -1,6 +1,6 @@
 """Sources of examples. The loop reads every kind of data through `Source`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,7 +22,9 @@ class Examples:
 
     def take(self, rows: slice | Array) -> "Examples":
         def pick(array: Array) -> Array:
-            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+            # `take` is the faster, but first copies an array that is not contiguous.
+            whole = isinstance(rows, np.ndarray) and array.flags.c_contiguous
+            return array.take(rows, axis=0) if whole else array[rows]  # type: ignore[arg-type]
 
         return Examples(
             [pick(array) for array in self.inputs],
@@ -87,3 +89,14 @@ class ArraySource:
         for start in range(0, self.rows, size):
             rows = slice(start, start + size)
             yield self._examples.take(rows if order is None else order[rows])
+
+
+class MappedSource:
+    """Another source, with a function applied to each chunk."""
+
+    def __init__(self, source: Source, function: Callable[[Examples], Examples]) -> None:
+        self.rows, self.row_size = source.rows, source.row_size
+        self._source, self._function = source, function
+
+    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
+        return map(self._function, self._source.chunks(epoch, size))

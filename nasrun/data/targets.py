@@ -4,8 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy import special
 
-from nasrun.data.arrays import Array, NamedArray, blocks
+from nasrun.data.arrays import Array, NamedArray
+from nasrun.data.survey import MOST_CLASSES, TargetSummary
+from nasrun.data.transforms import Transform
 from nasrun.errors import DataError
 
 Labels = Literal["categorical", "sparse", "binary"]
@@ -14,23 +17,40 @@ Labels = Literal["categorical", "sparse", "binary"]
 
 @dataclass(frozen=True)
 class Target:
-    """Converts between three forms of one target.
+    """Converts between the forms of one target.
 
     Its *truth* is what sources yield: the data as given, with labels replaced by their indices.
     Its *dense* form has the shape of a prediction, in the target's own units. The *network*
     learns the dense form, after the scaler if there is one.
+
+    Attributes:
+        shape: The shape of one prediction.
+        given_shape: The shape of one row as the loader gave it.
+        labelled: Whether the loader gave labels, not values, one-hot rows or probabilities.
+        link: What turns the network's scores into probabilities, if they are not yet.
     """
 
     kind: Literal["values", "binary", "classes"]
     shape: tuple[int, ...]
+    given_shape: tuple[int, ...]
     classes: tuple[Any, ...] = ()
-    indexed: bool = False
+    labelled: bool = False
     bounds: tuple[float, float] = (0.0, 1.0)
     sums_to_one: bool = False
-    scaler: Any = None
+    link: Literal["sigmoid", "softmax"] | None = None
+    scaler: Transform | None = None
+
+    def truth(self, given: Array) -> Array:
+        if not self.labelled:
+            return given
+        classes = np.array(self.classes)
+        indices = np.searchsorted(classes, given).clip(max=len(classes) - 1)
+        if (unknown := given[classes[indices] != given]).size:
+            raise DataError(f"The label {unknown[0].item()!r} was not in the data at first.")
+        return indices.astype(np.int32)
 
     def dense(self, truth: Array, dtype: type = np.float64) -> Array:
-        if self.indexed:
+        if self.kind == "classes" and self.labelled:
             indices = truth.reshape(len(truth), *self.shape[:-1], 1)
             return (indices == np.arange(self.shape[-1])).astype(dtype)
         return truth.astype(dtype, copy=False)
@@ -38,118 +58,103 @@ class Target:
     def for_network(self, truth: Array) -> Array:
         if self.scaler is None:
             return self.dense(truth, np.float32)
-        return on_last_axis(self.scaler.transform, truth).astype(np.float32)
+        return self.scaler.apply(self.dense(truth)).astype(np.float32)
 
     def from_network(self, predicted: Array) -> Array:
-        if self.scaler is None:
-            return predicted.astype(np.float64)
-        return on_last_axis(self.scaler.inverse_transform, predicted)
+        predicted = predicted.astype(np.float64)
+        return predicted if self.scaler is None else self.scaler.invert(predicted)
+
+    def probabilities(self, predicted: Array) -> Array:
+        if self.link == "softmax":
+            return special.softmax(predicted, axis=-1)
+        return special.expit(predicted) if self.link else predicted
+
+    def as_given(self, predicted: Array) -> Array:
+        """Return predictions in the form in which the loader gave the target."""
+        answers = self.probabilities(predicted)
+        if self.labelled:
+            indices = answers.argmax(axis=-1) if self.kind == "classes" else (answers > 0.5) * 1
+            answers = np.array(self.classes)[indices]
+        elif answers.shape[1:] != self.shape:  # as a user's own loss allows
+            return answers
+        return answers.reshape(len(answers), *self.given_shape)
 
     def class_indices(self, truth: Array) -> Array:
         """Return the index of the class at each position."""
-        if self.kind == "classes" and not self.indexed:
+        if self.kind == "classes" and not self.labelled:
             return truth.argmax(axis=-1)
         return np.rint(truth).astype(np.intp).reshape(len(truth), *self.shape[:-1])
 
 
-def on_last_axis(transform: Any, values: Array) -> Array:
-    """Apply a function of a float64 table to the last axis of an array, leaving it unchanged."""
-    table = transform(values.astype(np.float64).reshape(-1, values.shape[-1]))
-    table = table.toarray() if hasattr(table, "toarray") else np.asarray(table)
-    return table.reshape(*values.shape[:-1], -1)
-
-
 def read_target(
-    splits: list[NamedArray], labels: Labels | None, classifies: bool
-) -> tuple[Target, list[Array]]:
-    """Return what one target is, and its truth in each split.
+    sample: NamedArray, splits: list[TargetSummary], labels: Labels | None, classifies: bool
+) -> Target:
+    """Return what one target is.
 
     Args:
-        splits: The target's array in the training split, then in the others.
+        sample: Some of its training rows.
+        splits: Its summary in the training split, then in the validation split.
         labels: What the loss asks for.
         classifies: Whether a metric needs classes, which makes whole numbers labels.
     """
-    first = splits[0]
-    if any(array.is_text != first.is_text for array in splits):
-        raise DataError(f"Only one of {first.name} and {splits[1].name} holds text.")
-    if first.is_text:
-        return _from_labels(splits, binary=labels == "binary")
-    shape = first.values.shape[1:]
-    bounds = (
-        min(float(array.values.min()) for array in splits),
-        max(float(array.values.max()) for array in splits),
-    )
-    whole = all(_first_row(array, lambda rows: rows % 1 != 0) is None for array in splits)
-    unit = bounds[0] >= 0 and bounds[1] <= 1
-    distribution = unit and shape[-1] > 1 and not any(map(_improper_row, splits))
-    target = Target("values", shape, bounds=bounds, sums_to_one=distribution)
-    truths = [array.values for array in splits]
+    shape = sample.values.shape[1:]
+    target = Target("values", shape, () if sample.was_flat else shape)
+    if splits[0].is_text != splits[1].is_text:
+        raise DataError(f"Only one of {splits[0].name} and {splits[1].name} holds text.")
+    if splits[0].is_text:
+        return _from_labels(target, splits, binary=labels == "binary")
+    low = float(min(np.min(split.low) for split in splits))
+    high = float(max(np.max(split.high) for split in splits))
+    whole, unit = not any(split.not_whole for split in splits), low >= 0 and high <= 1
+    improper = splits[0].improper or splits[1].improper
+    categorical = labels in ("categorical", "sparse")
+    values = replace(target, bounds=(low, high), sums_to_one=shape[-1] > 1 and not improper)
 
-    if distribution and (whole or labels in ("categorical", "sparse") or classifies):
-        return replace(target, kind="classes", classes=tuple(range(shape[-1]))), truths
-    if labels in ("categorical", "sparse"):
-        if shape[-1] > 1 and (not whole or (unit and labels == "categorical")):
-            faults = [fault for array in splits if (fault := _improper_row(array))]
-            raise DataError(
-                f"The loss needs one-hot rows or integer labels, but {faults[0]} is neither: its "
-                "values must lie in [0, 1] and add up to 1."
-            )
-        return _from_labels(splits, binary=False)
-    if unit and (whole or labels == "binary"):
-        _check_varies(splits, bounds[0] != bounds[1] or labels is None)
-        return replace(target, kind="binary", classes=(0, 1)), truths
-    if labels == "binary":
-        return _from_labels(splits, binary=True)
-    if classifies and whole and shape == (1,):
-        return _from_labels(splits, binary=False)
-    return target, truths
-
-
-def _from_labels(splits: list[NamedArray], binary: bool) -> tuple[Target, list[Array]]:
-    for array in splits:
-        if not array.is_text and (row := _first_row(array, lambda rows: rows % 1 != 0)) is not None:
-            raise DataError(
-                f"The loss needs class labels, but {array.name}, row {row} is {array.values[row]}. "
-                "For a regression, use a loss such as 'mse'."
-            )
-    found = [np.unique(array.values) for array in splits]
-    classes = np.unique(np.concatenate(found))
-    _check_varies(splits, len(found[0]) > 1)
-    if not np.isin(found[1], found[0]).any():
+    if values.sums_to_one and (whole or categorical or classifies):
+        return replace(values, kind="classes", classes=tuple(range(shape[-1])))
+    if categorical and shape[-1] > 1 and (not whole or (unit and labels == "categorical")):
         raise DataError(
-            f"{splits[1].name} has none of the labels of {splits[0].name}: "
-            f"{found[1][:5].tolist()} against {found[0][:5].tolist()}."
+            "The loss needs integer labels, or one-hot rows whose values lie in [0, 1] and add up "
+            f"to 1, but {improper}."
         )
+    if categorical:
+        return _from_labels(target, splits, binary=False)
+    if unit and not whole and labels == "binary":
+        return replace(values, kind="binary", classes=(0, 1))
+    if labels == "binary" or (unit and whole and classifies):
+        return _from_labels(target, splits, binary=True)
+    if unit and whole:
+        return replace(values, kind="binary", classes=(0, 1))
+    if classifies and whole and shape == (1,):
+        return _from_labels(target, splits, binary=False)
+    return values
+
+
+def _from_labels(target: Target, splits: list[TargetSummary], binary: bool) -> Target:
+    train, valid = splits
+    if train.labels is None or valid.labels is None:
+        raise DataError(
+            f"The loss needs class labels, but {train.not_whole or valid.not_whole}. "
+            "For a regression, use a loss such as 'mse'."
+        )
+    classes = np.union1d(train.labels, valid.labels).tolist()
+    if len(train.labels) < 2:
+        label = train.labels[0].item()
+        raise DataError(f"Every label in {train.name} is {label!r}. There must be two classes.")
+    if not np.isin(valid.labels, train.labels).any():
+        raise DataError(
+            f"{valid.name} has none of the labels of {train.name}: "
+            f"{valid.labels[:5].tolist()} against {train.labels[:5].tolist()}."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise DataError(f"{train.name} has more than {MOST_CLASSES:,} different labels.")
     if binary and len(classes) > 2:
         raise DataError(
-            f"A binary loss needs two classes, but {splits[0].name} and {splits[1].name} have "
-            f"{len(classes)}: {classes[:10].tolist()}. Use 'categorical_crossentropy'."
+            f"A binary loss needs two classes, but {train.name} and {valid.name} have "
+            f"{len(classes)}: {classes[:10]}. Use 'categorical_crossentropy'."
         )
-    truths: list[Array] = [np.searchsorted(classes, array.values).astype("i4") for array in splits]
-    shape, names = splits[0].values.shape[1:], tuple(classes.tolist())
+    target = replace(target, classes=tuple(classes), labelled=True)
     if binary:
-        return Target("binary", shape, names), truths
-    positions = shape[:-1] if shape[-1] == 1 else shape
-    return Target("classes", (*positions, len(names)), names, True, sums_to_one=True), truths
-
-
-def _check_varies(splits: list[NamedArray], varies: bool) -> None:
-    if not varies:
-        label = splits[0].values.flat[0].item()
-        raise DataError(f"Every label in {splits[0].name} is {label!r}. There must be two classes.")
-
-
-def _improper_row(array: NamedArray) -> str:
-    """Return the words for the first row that is not a probability distribution, if any."""
-    row = _first_row(
-        array, lambda rows: (rows < 0).any(-1) | (np.abs(rows.sum(-1, dtype=float) - 1) > 1e-3)
-    )
-    return "" if row is None else f"{array.name}, row {row}"
-
-
-def _first_row(array: NamedArray, is_odd: Any) -> int | None:
-    for block in blocks(array.values):
-        odd = is_odd(array.values[block])
-        if odd.any():
-            return int(block.start + np.argwhere(odd)[0][0])
-    return None
+        return replace(target, kind="binary")
+    positions = target.shape[:-1] if target.shape[-1] == 1 else target.shape
+    return replace(target, kind="classes", shape=(*positions, len(classes)), sums_to_one=True)

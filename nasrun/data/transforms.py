@@ -1,60 +1,81 @@
-"""Fits a user's transformer to the training rows, and applies it to every split."""
+"""Fitted preprocessing, applied to the last axis of an array."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
-from nasrun.data.arrays import Array, NamedArray, blocks, check_finite
-from nasrun.data.targets import on_last_axis
-from nasrun.errors import ConfigError, DataError, describe
+from nasrun.data.arrays import Array
+from nasrun.errors import ConfigError
 
 MakeTransformer = Callable[[], Any]
 
 
-def transform_input(splits: list[NamedArray], make: MakeTransformer | None) -> list[Array]:
-    """Return one input as the network gets it. Integers may be ids, and are left alone."""
-    if make is None or splits[0].values.dtype.kind != "f":
-        for array in splits:
-            check_finite(array)
-        return [array.values for array in splits]
-    # The transformer may be an imputer, so missing values are a fault only if they remain.
-    try:
-        transformer = _fitted(make, splits[0].values)
-        results = [_transformed(transformer, array.values) for array in splits]
-    except (ValueError, TypeError) as error:
-        for array in splits:
-            check_finite(array)
-        raise DataError(
-            f"The preprocessing fails on {splits[0].name}. {describe(error)}"
-        ) from error
-    for array, values in zip(splits, results, strict=True):
-        try:
-            check_finite(array, values, " after preprocessing")
-        except DataError:
-            check_finite(array)
-            raise
-    return results
+class Transform(Protocol):
+    """A function of rows. Neither direction changes its argument."""
+
+    def apply(self, values: Array) -> Array: ...
+
+    def invert(self, values: Array) -> Array: ...
 
 
-def fit_target_scaler(truths: list[Array], make: MakeTransformer) -> Any:
-    """Return a transformer fitted to the first split, or None if it cannot be inverted."""
-    tolerance = 1e-5 * truths[0].std(dtype=float) + 1e-12 * np.abs(truths[0]).max()
-    try:
-        scaler = _fitted(make, truths[0])
-        for truth in truths:
-            for block in blocks(truth):
-                scaled = on_last_axis(scaler.transform, truth[block])
-                restored = on_last_axis(scaler.inverse_transform, scaled)
-                error = np.abs(restored - truth[block]).max()
-                if scaled.shape != restored.shape or not error <= tolerance:
-                    return None
-    except (ValueError, AttributeError):  # it was made for the inputs, such as PCA(10)
-        return None
-    return scaler
+@dataclass(frozen=True)
+class Affine:
+    """A plain scaler. It is faster than scikit-learn's, and can be stored as numbers."""
+
+    centre: Array
+    scale: Array
+
+    def apply(self, values: Array) -> Array:
+        dtype = np.float32 if values.dtype in (np.float16, np.float32) else np.float64
+        result = np.subtract(values, self.centre.astype(dtype), dtype=dtype)
+        result *= self.scale.astype(dtype)
+        return result
+
+    def invert(self, values: Array) -> Array:
+        return values / self.scale + self.centre
 
 
-def _fitted(make: MakeTransformer, values: Array) -> Any:
+@dataclass(frozen=True)
+class Fitted:
+    """Any scikit-learn transformer."""
+
+    transformer: Any
+
+    def apply(self, values: Array) -> Array:
+        return _on_last_axis(self.transformer.transform, values)
+
+    def invert(self, values: Array) -> Array:
+        return _on_last_axis(self.transformer.inverse_transform, values)
+
+
+def is_incremental(make: MakeTransformer) -> bool:
+    """Return whether the transformer can be fitted a block at a time."""
+    return all(hasattr(step, "partial_fit") for step in _steps(_fresh(make)))
+
+
+def fit_at_once(make: MakeTransformer, values: Array) -> Transform:
+    """Fit a transformer to an array."""
+    transformer = _fresh(make)
+    transformer.fit(_table(values))
+    return _simplified(transformer, values.dtype)
+
+
+def fit_in_blocks(make: MakeTransformer, read: Callable[[], Iterable[Array]]) -> Transform:
+    """Fit an incremental transformer, with one pass over `read()` for each of its steps."""
+    transformer = _fresh(make)
+    steps = _steps(transformer)
+    for position, step in enumerate(steps):
+        for values in read():
+            table = _table(values)
+            for earlier in steps[:position]:
+                table = earlier.transform(table)
+            step.partial_fit(table)
+    return _simplified(transformer, values.dtype)
+
+
+def _fresh(make: MakeTransformer) -> Any:
     from sklearn.base import clone
 
     transformer = make()
@@ -63,15 +84,39 @@ def _fitted(make: MakeTransformer, values: Array) -> Any:
             "The preprocessing function must return a scikit-learn transformer. "
             f"Received: {transformer!r}."
         )
-    transformer = clone(transformer, safe=False)  # `make` may return the same object each time
-    transformer.fit(values.astype(np.float64).reshape(-1, values.shape[-1]))
-    return transformer
+    return clone(transformer, safe=False)  # `make` may return the same object each time
 
 
-def _transformed(transformer: Any, values: Array) -> Array:
-    shape = on_last_axis(transformer.transform, values[:1]).shape[1:]
-    result = np.empty((len(values), *shape), np.float32)
-    with np.errstate(over="ignore"):  # reported as an infinite value, with its place
-        for block in blocks(values):
-            result[block] = on_last_axis(transformer.transform, values[block])
-    return result
+def _steps(transformer: Any) -> list[Any]:
+    from sklearn.pipeline import Pipeline
+
+    if type(transformer) is Pipeline:
+        return [inner for _, step in transformer.steps for inner in _steps(step)]
+    return [transformer]
+
+
+def _simplified(transformer: Any, dtype: np.dtype[Any]) -> Transform:
+    from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+    centre: Any = 0.0
+    scale: Any = 1.0
+    for step in _steps(transformer):
+        if type(step) is StandardScaler and step.with_mean and step.with_std:
+            centre, scale = centre + step.mean_ / scale, scale / step.scale_
+        elif type(step) is MinMaxScaler and not step.clip:
+            centre, scale = centre - step.min_ / step.scale_ / scale, scale * step.scale_
+        else:
+            return Fitted(transformer)
+    if dtype in (np.float16, np.float32):  # so that float32 and float64 inputs later agree
+        centre = centre.astype(np.float32).astype(float)
+    return Affine(centre, scale)
+
+
+def _table(values: Array) -> Array:
+    return values.astype(np.float64).reshape(-1, values.shape[-1])
+
+
+def _on_last_axis(function: Callable[[Array], Any], values: Array) -> Array:
+    table = function(_table(values))
+    table = table.toarray() if hasattr(table, "toarray") else np.asarray(table)
+    return table.reshape(*values.shape[:-1], -1)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,19 +16,32 @@ from nasrun.keywords import Keywords, keyword_parameters, name_of
 from nasrun.objective import Objective, RecordedObjective
 from nasrun.rates import RatePlan
 from nasrun.records import TOTALS, Records
+from nasrun.training.writers import ModelCheckpoint
 
 PATIENT = (keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
 """The callbacks that count patience."""
 
 _KERAS_NAMES = (
     *("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler"),
-    *("TerminateOnNaN", "SwapEMAWeights", "LambdaCallback"),
+    *("TerminateOnNaN", "SwapEMAWeights", "LambdaCallback", "CSVLogger"),
 )
 _CLASSES: dict[str, Any] = {
     **{name: getattr(keras.callbacks, name) for name in _KERAS_NAMES},
     **{name: getattr(own_callbacks, name) for name in own_callbacks.__all__},
+    "ModelCheckpoint": ModelCheckpoint,
 }
-_DEFAULTS: dict[str, dict[str, Any]] = {"ReduceLROnPlateau": {"patience": 5}}
+
+
+def _hold_then_decay(epoch: int, rate: float) -> float:
+    return rate if epoch < 10 else rate * math.exp(-0.1)
+
+
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ReduceLROnPlateau": {"patience": 5},
+    "LearningRateScheduler": {"schedule": _hold_then_decay},
+    "CSVLogger": {"filename": "training.csv"},
+    "CSVExtendedLogger": {"filename": "training.csv"},
+}
 
 
 def make_callbacks(settings: Hyperparameters, keywords: Keywords) -> list[Callback]:
@@ -121,6 +135,8 @@ def _make(
         if given in PATIENT and (odd := sorted(options.keys() - keyword_parameters(given).keys())):
             known = suggest(odd[0], keyword_parameters(given))
             raise ConfigError(f"{name} has no option {odd[0]!r}. {known}")
+        if "schedule" in options and given is keras.callbacks.LearningRateScheduler:
+            options = options | {"schedule": import_if_dotted(options["schedule"])}
         defaults = _DEFAULTS.get(name, {}) if given is _CLASSES.get(name) else {}
         try:
             callback = given(**keywords.bind(given, options, defaults=defaults))

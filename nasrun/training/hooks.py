@@ -9,11 +9,21 @@ import keras
 import numpy as np
 from keras.callbacks import Callback
 
+from nasrun.artifacts.checkpoints import can_store
+from nasrun.callbacks import CSVExtendedLogger, StopIfUnfeasible, TimeStopping
+from nasrun.errors import OutOfTimeError
 from nasrun.training.callback_specs import PATIENT
 from nasrun.training.steps import Network
+from nasrun.training.writers import LOGGERS
 
 # These touch no layer, so they are spared the copying of weights to the model and back.
-_LIGHT = (*PATIENT, keras.callbacks.LearningRateScheduler, keras.callbacks.TerminateOnNaN)
+_LIGHT = (
+    *PATIENT,
+    *(keras.callbacks.LearningRateScheduler, keras.callbacks.TerminateOnNaN),
+    *(keras.callbacks.CSVLogger, CSVExtendedLogger, StopIfUnfeasible, TimeStopping),
+)
+# These follow from the config. Keras also flips the sign of min_delta on its first use.
+_NOT_STATE = {"params", "min_delta", "filepath"}
 _OLDER_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
 
 
@@ -72,8 +82,41 @@ class Hooks:
             for callback in listeners:
                 with self._weights_in_model(callback), _no_patience(callback, warming_up):
                     getattr(callback, hook)(*args)
+                if isinstance(callback, StopIfUnfeasible) and callback.stopped:
+                    raise OutOfTimeError(
+                        f"An epoch would take {callback.estimate:.3g} seconds, and "
+                        f"StopIfUnfeasible allows {callback.time_limit:g}."
+                    )
         if (rate := float(self._optimizer.learning_rate)) != shown:
             self.rate_factor = rate / planned_rate
+
+    def close_files(self) -> None:
+        """Let the loggers close their files, when the training ends in an error."""
+        for callback in self.callbacks:
+            if isinstance(callback, LOGGERS):
+                with contextlib.suppress(Exception):  # the error that ended the training matters
+                    callback.on_train_end()
+
+    def state(self) -> dict[str, Any]:
+        """Return the rate's factor, and those attributes of the callbacks that are plain data."""
+        attributes: Any = [
+            {} if isinstance(each, LOGGERS) else vars(each) for each in self.callbacks
+        ]
+        kept = [
+            {
+                name: value
+                for name, value in each.items()
+                if name not in _NOT_STATE and can_store(value)
+            }
+            for each in attributes
+        ]
+        return {"rate_factor": self.rate_factor, "stopped": self.stopped, "callbacks": kept}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rate_factor, self._stand_in.stop_training = state["rate_factor"], state["stopped"]
+        for callback, attributes in zip(self.callbacks, state["callbacks"], strict=True):
+            for name, value in attributes.items():
+                setattr(callback, name, value)
 
     @contextlib.contextmanager
     def _weights_in_model(self, callback: Callback) -> Iterator[None]:
@@ -97,6 +140,8 @@ def _no_patience(callback: Callback, warming_up: bool) -> Iterator[None]:
 
 
 def _has(callback: Callback, hook: str) -> bool:
+    if "batch" in hook and not getattr(callback, "needs_batch_hooks", True):
+        return False
     return any(
         name in vars(callback) or getattr(type(callback), name) is not getattr(Callback, name)
         for name in (hook, _OLDER_NAMES.get(hook, hook))

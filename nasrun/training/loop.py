@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
 from keras.callbacks import Callback
 
+from nasrun.callbacks import TensorBoard
 from nasrun.data.arrays import Array
 from nasrun.data.sources import Examples, Source
 from nasrun.distribution.batch_norm import synchronise
@@ -20,6 +22,7 @@ from nasrun.training.measures import Logs, Measures
 from nasrun.training.pace import Pace
 from nasrun.training.sampling import activations_per_row, all_layers
 from nasrun.training.steps import Network, Steps
+from nasrun.training.writers import continue_logs
 
 _CHUNK_VALUES = 2**22
 _CHUNK_STEPS = 1024
@@ -35,7 +38,6 @@ class _Phase:
     source: Source
     batcher: Batcher
     steps: Steps
-    hooked: bool
     pace: Pace = field(default_factory=Pace)
 
 
@@ -82,7 +84,8 @@ class Loop:
             )
         size = min(scaling.batch_size, train.rows)
         self.steps_per_epoch = -(-train.rows // size)
-        self._step = 0
+        self.epochs_done = self._step = 0
+        self._diverged = False
         self._layers = all_layers(network.model)
         synchronise(self._layers, network.replicas.count)
         if network.weights.buffers:
@@ -96,21 +99,50 @@ class Loop:
         validator = Steps(network, overlaps=overlaps)
         self._valid = self._phase("test", valid, validator, scaling.batch_size)
 
+    def begin(self, state: dict[str, Any] | None) -> None:
+        """Begin the training, from the start or from a `state`."""
+        for callback in self.hooks.callbacks:
+            if isinstance(callback, TensorBoard) and callback.write_grads:
+                chunk = next(self._train.source.chunks(0, self._train.batcher.size))
+                callback.gradients = self._train.steps.gradient_probe(
+                    next(self._train.batcher(chunk))
+                )
+        continue_logs(self.hooks.callbacks, state["epochs"] if state else 0)
+        self.hooks.call("on_train_begin", self._planned_rate(0), {})
+        if state is None:
+            return
+        self.epochs_done, self._diverged = state["epochs"], state["diverged"]
+        self._step = self.epochs_done * self.steps_per_epoch
+        self.network.weights.restore(state["weights"])
+        self.network.sandbox.restore(state["random"])
+        self.hooks.restore(state["hooks"])
+        for variable, value in zip(self._optimizer.variables, state["optimizer"], strict=True):
+            variable.assign(value)
+
+    def state(self) -> dict[str, Any]:
+        """Return all that the next epoch depends on. The data's order follows from its number."""
+        return {
+            "epochs": self.epochs_done,
+            "diverged": self._diverged,
+            "weights": self.network.weights.snapshot(),
+            "random": self.network.sandbox.state(),
+            "hooks": self.hooks.state(),
+            "optimizer": [variable.numpy() for variable in self._optimizer.variables],
+        }
+
     def __iter__(self) -> Iterator[Epoch]:
         """Yield each epoch until the last, a callback's stop, or a loss that is not finite."""
-        self.hooks.call("on_train_begin", self._planned_rate(0), {})
-        for index in range(self.epochs):
+        for index in range(self.epochs_done, self.epochs):
+            if index and (self.hooks.stopped or self._diverged):
+                return
             started = time.perf_counter()
-            self._step = index * self.steps_per_epoch
             self.hooks.call("on_epoch_begin", self._planned_rate(0), index, {})
             logs = self._sweep(self._train, index).logs()
-            last_rate = self._last_rate
             validation = self.validate()
             logs |= {f"val_{name}": value for name, value in validation.logs().items()}
-            logs |= {"learning_rate": last_rate, "time": time.perf_counter() - started}
+            logs |= {"learning_rate": self._last_rate, "time": time.perf_counter() - started}
+            self.epochs_done, self._diverged = index + 1, not math.isfinite(logs["loss"])
             yield Epoch(index, logs, validation, self._rates.warms_up(index))
-            if self.hooks.stopped or not math.isfinite(logs["loss"]):
-                return
 
     def end_epoch(self, epoch: Epoch) -> Logs:
         """Show an epoch to the callbacks, and return its logs with what they added."""
@@ -135,28 +167,28 @@ class Loop:
 
     def _phase(self, name: str, source: Source, steps: Steps, size: int) -> _Phase:
         training, outputs = name == "train", self.network.outputs
-        hooked = self.hooks.listen_to(f"on_{name}_batch_begin", f"on_{name}_batch_end")
         independent = rows_are_independent(self._layers, outputs, training)
-        if independent and not training and not hooked:
+        if independent and not training and not self._is_hooked(name):
             fitting = _VALIDATION_ACTIVATIONS // activations_per_row(self.network.model)
             largest = max(size, min(fitting, _VALIDATION_ROWS))
             size = -(-source.rows // -(-source.rows // largest))
         size = min(size, source.rows)
         pads = independent and source.rows % size > 0
-        return _Phase(name, source, Batcher(outputs, size, pads, training), steps, hooked)
+        return _Phase(name, source, Batcher(outputs, size, pads, training), steps)
 
     def _sweep(self, phase: _Phase, epoch: int) -> Measures:
-        training = phase is self._train
+        training, hooked = phase is self._train, self._is_hooked(phase.name)
+        size = phase.batcher.size * (1 if hooked else self._steps_per_chunk(phase))
         measures = Measures(self.network.outputs, self._keeps_predictions and not training)
-        for batch, chunk in enumerate(phase.source.chunks(epoch, self._chunk_size(phase))):
-            if phase.hooked:
+        for batch, chunk in enumerate(phase.source.chunks(epoch, size)):
+            if hooked:
                 rate = self._planned_rate(0 if training else -1)
                 self.hooks.call(f"on_{phase.name}_batch_begin", rate, batch, {})
             self._run_chunk(phase, chunk, measures)
-            if phase.hooked:
+            if hooked:
                 logs = measures.logs(running=True)
                 self.hooks.call(f"on_{phase.name}_batch_end", self._planned_rate(-1), batch, logs)
-            if training and ((phase.hooked and self.hooks.stopped) or not measures.is_finite):
+            if training and ((hooked and self.hooks.stopped) or not measures.is_finite):
                 break
         return measures
 
@@ -177,14 +209,16 @@ class Loop:
         joined = [np.concatenate(parts) for parts in zip(*predictions, strict=True)]
         measures.add_predictions(chunk.truths, joined)
 
-    def _chunk_size(self, phase: _Phase) -> int:
-        """Return how many rows to fetch at once. It is fixed, so that sums repeat exactly."""
+    def _is_hooked(self, name: str) -> bool:
+        return self.hooks.listen_to(f"on_{name}_batch_begin", f"on_{name}_batch_end")
+
+    def _steps_per_chunk(self, phase: _Phase) -> int:
+        """Return how many batches to fetch at once. It is fixed, so that sums repeat exactly."""
         size = phase.batcher.size
         values = phase.source.row_size + 4 * sum(
             math.prod(output.target.shape) for output in self.network.outputs
         )
-        steps = min(max(1, _CHUNK_VALUES // (values * size)), _CHUNK_STEPS)
-        return size * (1 if phase.hooked else steps)
+        return min(max(1, _CHUNK_VALUES // (values * size)), _CHUNK_STEPS)
 
     def _take_rates(self, count: int) -> Array:
         steps = np.arange(self._step, self._step + count)

@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import tensorflow as tf
@@ -48,6 +48,13 @@ class Loss:
     def needs_probabilities(self) -> bool:
         probabilistic = "entropy" in self.kind or self.kind in ("kl_divergence", "dice", "tversky")
         return probabilistic and not self.from_logits
+
+    @property
+    def link(self) -> Literal["sigmoid", "softmax"] | None:
+        """What turns predictions into probabilities, where it trains logits or margins."""
+        if not self.from_logits and "hinge" not in self.kind:
+            return None
+        return "sigmoid" if self.labels == "binary" else "softmax"
 
     @property
     def measures_difference(self) -> bool:

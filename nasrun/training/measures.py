@@ -48,7 +48,9 @@ class Measures:
             predicted = output.target.from_network(predictions[index])
             for metric, tally in zip(output.metrics, self._tallies[index], strict=True):
                 scores = (
-                    output.probabilities(predicted) if metric.takes_probabilities else predicted
+                    output.target.probabilities(predicted)
+                    if metric.takes_probabilities
+                    else predicted
                 )
                 tally.add(truth, scores)
             if self._kept:

@@ -41,7 +41,7 @@ def _surprise(target: Target, truth: Array, probabilities: Array) -> Array:
     return np.asarray(-(truth * np.log(probabilities.clip(_SMALLEST_PROBABILITY))).sum(axis=-1))
 
 
-def class_columns(target: Target, truth: Array) -> dict[int, Array]:
+def _class_columns(target: Target, truth: Array) -> dict[int, Array]:
     """Return, for each column that a rank metric can score, where its class is the true one."""
     truth = truth.reshape(-1, truth.shape[-1])
     columns = range(truth.shape[-1])
@@ -58,7 +58,7 @@ def _rank_score(name: str, target: Target, truth: Array, scores: Array) -> float
 
     score = roc_auc_score if name == "auroc" else average_precision_score
     scores = scores.reshape(-1, scores.shape[-1])
-    columns = class_columns(target, truth)
+    columns = _class_columns(target, truth)
     values = [score(is_true, scores[:, column]) for column, is_true in columns.items()]
     return float(np.mean(values)) if values else float("nan")
 

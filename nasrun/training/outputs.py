@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from nasrun.data.arrays import Array
 from nasrun.data.targets import Target
@@ -23,14 +22,6 @@ class Output:
     loss_weight: float
     class_weights: Array | None
     metrics: list[Metric]
-
-    def probabilities(self, predicted: Array) -> Array:
-        """Return predictions as probabilities, where the loss trains logits or margins."""
-        if not self.loss.from_logits and "hinge" not in self.loss.kind:
-            return predicted
-        if self.loss.labels == "binary":
-            return np.asarray(special.expit(predicted))
-        return np.asarray(special.softmax(predicted, axis=-1))
 
 
 def read_class_weights(given: Any, target: Target, name: str) -> Array | None:

@@ -10,10 +10,10 @@ _SECONDS_PER_CALL = 0.5
 
 
 class Deadline:
-    """A trial's limit on time, counted from `started` on the `time.perf_counter` clock."""
+    """A trial's limit on time, counted from now."""
 
-    def __init__(self, started: float, seconds: float | None) -> None:
-        self._started, self._seconds = started, seconds
+    def __init__(self, seconds: float | None) -> None:
+        self._started, self._seconds = time.perf_counter(), seconds
 
     def check(self) -> None:
         if self._seconds is not None and time.perf_counter() - self._started > self._seconds:

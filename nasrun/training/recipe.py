@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from nasrun.config import Call, Config, Hyperparameters
+from nasrun.data.loading import Loader
 from nasrun.errors import ConfigError
 from nasrun.keywords import Keywords, keyword_parameters
-from nasrun.objective import Objective, parse_objective
+from nasrun.objective import Objective, Penalties, parse_objective
 from nasrun.records import Records
 from nasrun.training.callback_specs import make_callbacks, resolve_monitor, split_off_warmup
 from nasrun.training.losses import Loss, resolve_loss
@@ -26,8 +27,12 @@ class Recipe:
         self.config = config
         settings = config.hyperparameters
         keywords = Keywords(settings.own)
-        self.load = _bound(config.load_data, keywords)
-        self.preprocess = _bound(config.preprocessing, keywords) if config.preprocessing else None
+        self.loader = Loader(
+            _bound(config.load_data, keywords),
+            _bound(config.preprocessing, keywords) if config.preprocessing else None,
+            None if settings.batch is None else not settings.batch,
+            settings.cache_data,
+        )
         self.augment = _bound(config.augment, keywords, positional=2) if config.augment else None
         self.make_space = space_maker(
             config.search_space.func, config.search_space.kwargs, keywords
@@ -45,7 +50,8 @@ class Recipe:
         keywords.check_all_taken(Hyperparameters.keys())
         self._check_searched_are_used()
         declared = [[metric.record for metric in metrics] for metrics in self._metrics.values()]
-        self._read_history(Records(declared, any_output=True))
+        objective, _ = self._read_history(Records(declared, any_output=True))
+        self.penalties = Penalties.choose(objective, config.penalty)
 
     def losses(self, outputs: int) -> list[Loss]:
         """Return the loss of each output."""

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import psutil
 
 from nasrun import internals
 from nasrun.config import Limits
 from nasrun.errors import ArchitectureError, ConfigError, NasrunError, TooLargeError, describe
 from nasrun.keywords import Keywords, keyword_parameters, name_of
+from nasrun.machine import total_memory
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes
 
@@ -100,8 +100,7 @@ def check_size(model: keras.Model, limits: Limits, batch_size: int, replicas: in
     needed = _BYTES * (
         parameters * (_COPIES_OF_WEIGHTS + replicas) + batch_size * activations_per_row(model)
     )
-    machine = psutil.virtual_memory().total
-    available = min(limits.memory or machine, machine)
+    available = min(limits.memory or math.inf, total_memory())
     if needed > available:
         raise TooLargeError(
             f"Training {parameters:,} weights on batches of {batch_size} needs about "

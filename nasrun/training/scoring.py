@@ -1,9 +1,9 @@
-"""Runs the loop to its end, and finds the epoch and the weights that earn the objective."""
+"""Keeps a trial's history, and finds the epoch and the weights that earn the objective."""
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from nasrun.data.arrays import Array
 from nasrun.objective import Objective
@@ -16,56 +16,91 @@ from nasrun.training.measures import Logs, Measures
 class Outcome:
     """How a trial stands. It is filled in as the trial goes, so a failure keeps its history."""
 
-    status: Status = "ok"
+    status: Status = "crashed"
     value: float = math.nan
     error: str | None = None
+    traceback: str | None = None
     best_epoch: int | None = None
     history: History = field(default_factory=dict)
 
 
 class Scorer:
-    """Follows the epochs of one loop. At the end, the network holds the weights that count."""
+    """Follows the epochs of one loop. After `finish`, the network holds the weights that count."""
 
     def __init__(self, loop: Loop, objective: Objective, outcome: Outcome) -> None:
         self._loop, self._objective, self._outcome = loop, objective, outcome
         self._weights = loop.network.weights
-        self._finite_epochs: list[int] = []
-        self._epoch_of_weights: dict[bytes, int] = {}
+        self._finite_epochs: set[int] = set()
+        self._epoch_of_weights: dict[str, int] = {}
         self._best: tuple[int, list[Array]] | None = None
+        self._validation: Measures | None = None
         self._started = time.perf_counter()
 
-    def train(
-        self,
-        should_prune: Callable[[int, float], bool] | None,
-        show: Callable[[int, Logs], None],
-    ) -> None:
-        """Train, and fill in the outcome."""
-        for epoch in self._loop:
-            self._note(epoch)
-            show(epoch.index, epoch.logs)
-            self._record(epoch.index, self._loop.end_epoch(epoch) | epoch.logs)
-            if should_prune is None or not epoch.is_finite:
-                continue
-            so_far = self._best[0] if self._best else epoch.index
-            value = self._value(so_far, epoch.validation)
-            if should_prune(epoch.index + 1, value) and not epoch.warming_up:
-                self._loop.end(epoch.logs)
-                self._conclude("pruned", so_far, value)
-                return
-        self._loop.end(epoch.logs)
-        self._score(epoch)
-
-    def _note(self, epoch: Epoch) -> None:
+    def note(self, epoch: Epoch) -> None:
+        """Record an epoch, and show it to the callbacks."""
         self._record(epoch.index, epoch.logs)
+        self._validation = epoch.validation
         self._epoch_of_weights[self._fingerprint()] = epoch.index
         if epoch.is_finite:
-            self._finite_epochs.append(epoch.index)
+            self._finite_epochs.add(epoch.index)
             rivals = [*(self._best or ())[:1], epoch.index]
             if self._objective.extreme_epoch(self._outcome.history, rivals) == epoch.index:
                 self._best = epoch.index, self._weights.get()
+        self._record(epoch.index, self._loop.end_epoch(epoch) | epoch.logs)
 
-    def _fingerprint(self) -> bytes:
-        return self._weights.fingerprint() if self._loop.may_replace_weights else b""
+    def so_far(self) -> tuple[int, float]:
+        """Return the epoch that would count if the trial ended now, and its objective."""
+        index = self._best[0] if self._best else self._loop.epochs_done - 1
+        return index, self._value(index)
+
+    def prune(self) -> None:
+        """End the training early, with the objective so far."""
+        index, value = self.so_far()
+        self._end_loop()
+        self._conclude("pruned", index, value)
+
+    def finish(self) -> None:
+        """End the training, and score the weights that the objective or a callback chose."""
+        self._end_loop()
+        index = last = self._loop.epochs_done - 1
+        if last not in self._finite_epochs:
+            self._outcome.error = f"The loss was not finite in epoch {last + 1}."
+        if self._best is not None:
+            index, weights = self._best
+            self._weights.set(weights)
+        elif (known := self._epoch_of_weights.get(self._fingerprint())) is None:
+            # No epoch had these weights, as with an average: the score must be their own.
+            self._validation = self._loop.validate()
+            logs = self._validation.logs()
+            self._record(last, {f"val_{name}": value for name, value in logs.items()})
+            if not self._validation.is_finite:
+                self._finite_epochs.discard(last)
+        elif known != last:
+            index, self._validation = known, None
+        self._conclude(
+            "ok", index, self._value(index) if index in self._finite_epochs else math.nan
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "history": self._outcome.history,
+            "finite_epochs": self._finite_epochs,
+            "epoch_of_weights": self._epoch_of_weights,
+            "best": self._best,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._outcome.history.update(state["history"])
+        self._finite_epochs, self._best = state["finite_epochs"], state["best"]
+        self._epoch_of_weights = state["epoch_of_weights"]
+        self._started -= state["history"]["training_time"]
+
+    def _end_loop(self) -> None:
+        history = self._outcome.history
+        self._loop.end({name: each[-1] for name, each in history.items() if type(each) is list})
+
+    def _fingerprint(self) -> str:
+        return self._weights.fingerprint() if self._loop.may_replace_weights else ""
 
     def _record(self, index: int, logs: Logs) -> None:
         history = self._outcome.history
@@ -74,7 +109,7 @@ class Scorer:
                 number = float(value)
             except (TypeError, ValueError):  # a callback may log anything
                 continue
-            values = history.setdefault(name, [])
+            values = history.setdefault(str(name), [])
             if isinstance(values, list):
                 values += [math.nan] * (index + 1 - len(values))
                 values[index] = number
@@ -83,27 +118,12 @@ class Scorer:
                 values += [math.nan] * (index + 1 - len(values))
         history["training_time"] = time.perf_counter() - self._started
 
-    def _score(self, last: Epoch) -> None:
-        validation = last.validation
-        if not last.is_finite:
-            self._outcome.error = f"The loss was not finite in epoch {last.index + 1}."
-        if self._best is not None:
-            index, weights = self._best
-            self._weights.set(weights)
-        else:
-            known = self._epoch_of_weights.get(self._fingerprint())
-            index = last.index if known is None else known
-            if known is None or (index != last.index and self._objective.needs_predictions):
-                validation = self._loop.validate()
-            if known is None:  # such as averaged weights: the score must be theirs
-                self._record(index, {f"val_{k}": value for k, value in validation.logs().items()})
-        finite = index in self._finite_epochs and (
-            self._best or validation is last.validation or validation.is_finite
-        )
-        self._conclude("ok", index, self._value(index, validation) if finite else math.nan)
-
-    def _value(self, index: int, validation: Measures) -> float:
-        return self._objective.value(self._outcome.history | validation.predictions(), index)
+    def _value(self, index: int) -> float:
+        predictions = {}
+        if self._objective.needs_predictions:
+            self._validation = self._validation or self._loop.validate()
+            predictions = self._validation.predictions()
+        return self._objective.value(self._outcome.history | predictions, index)
 
     def _conclude(self, status: Status, index: int, value: float) -> None:
         outcome = self._outcome

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from nasrun import internals
 from nasrun.data.arrays import Array
 from nasrun.distribution.replicas import Replicas
 from nasrun.momentum import velocities
+from nasrun.nested import map_leaves
 from nasrun.sandbox import Sandbox
 from nasrun.training.batches import Batches
 from nasrun.training.outputs import Output
@@ -82,6 +83,23 @@ class Steps:
             each.numpy().reshape(-1, *each.shape[2:])[:rows] for each in predictions
         ]
 
+    def gradient_probe(self, batches: Batches) -> Callable[[], dict[str, Any]]:
+        """Return a function that gives each variable's present gradient on the first batch."""
+        weights = self._network.weights
+        feed = (batches.inputs, batches.targets, batches.weights)
+        batch = map_leaves(lambda array: None if array is None else tf.constant(array[0]), feed)
+
+        def gradients(state: list[Any]) -> dict[str, Any]:
+            buffers = [buffer.value.read_value() for buffer in weights.buffers]
+            total = self._losses(buffers, state, *batch)[1][0]
+            found = tf.gradients(total, buffers, unconnected_gradients="zero")
+            views = weights.views([tf.convert_to_tensor(each) for each in found])
+            internals.forget_custom_gradients(tf.compat.v1.get_default_graph())
+            return {each.path: view for each, view in zip(weights.trainable, views, strict=True)}
+
+        function = tf.function(gradients, autograph=False)
+        return lambda: function(weights.state)
+
     def _trace(self, feed: Any) -> Any:
         arrays = tf.nest.flatten(feed)
 
@@ -116,15 +134,29 @@ class Steps:
     def _step(
         self, state: list[Any], inputs: list[Any], targets: list[Any], weights: list[Any], rate: Any
     ) -> tuple[list[Any], list[Any]]:
+        buffers = [buffer.value.read_value() for buffer in self._network.weights.buffers]
+        first, losses, predictions = self._losses(buffers, state, inputs, targets, weights)
+        if self._optimizer is not None:
+            rate, correction = tf.unstack(rate)
+            self._optimizer.learning_rate.assign(rate)
+            for velocity in self._velocities:
+                velocity.assign(velocity * tf.cast(correction, velocity.dtype))
+            scaled = self._optimizer.scale_loss(losses[0])
+            self._network.weights.update(self._optimizer, scaled, buffers, first.views)
+        return first.state, [tf.stack(losses), *(tf.cast(each, tf.float32) for each in predictions)]
+
+    def _losses(
+        self, buffers: list[Any], state: list[Any], inputs: Any, targets: Any, weights: Any
+    ) -> tuple[_Forward, list[Any], list[Any]]:
+        """Return the first replica's pass, the losses (the total first), and the predictions."""
         network = self._network
-        buffers = [buffer.value.read_value() for buffer in network.weights.buffers]
         passes = network.replicas.map(
             functools.partial(self._forward, buffers, state, inputs[0].shape[0]), inputs
         )
         shards = zip(*(each.predictions for each in passes), strict=True)
         predictions = [network.replicas.gather(parts) for parts in shards]
         losses = [
-            output.loss(*batch)
+            tf.cast(output.loss(*batch), tf.float32)
             for output, *batch in zip(network.outputs, targets, predictions, weights, strict=True)
         ]
         terms = [
@@ -138,15 +170,7 @@ class Steps:
             if variable.regularizer is not None
         ]
         total = functools.reduce(tf.add, [tf.cast(term, tf.float32) for term in terms])
-        if self._optimizer is not None:
-            rate, correction = tf.unstack(rate)
-            self._optimizer.learning_rate.assign(rate)
-            for velocity in self._velocities:
-                velocity.assign(velocity * tf.cast(correction, velocity.dtype))
-            scaled = self._optimizer.scale_loss(total)
-            network.weights.update(self._optimizer, scaled, buffers, passes[0].views)
-        made = [tf.stack([total, *(tf.cast(loss, tf.float32) for loss in losses)]), *predictions]
-        return passes[0].state, [tf.cast(tensor, tf.float32) for tensor in made]
+        return passes[0], [total, *losses], predictions
 
     def _forward(
         self, buffers: list[Any], state: list[Any], rows: int, replica: int, inputs: list[Any]

@@ -7,24 +7,20 @@ from typing import Any
 import keras
 
 from nasrun.data.augmentation import AugmentedSource
-from nasrun.data.sources import ArraySource, Examples, Source
-from nasrun.data.splits import read_splits
+from nasrun.data.dataset import Dataset
+from nasrun.data.loading import DATA_SEED
+from nasrun.data.sources import Source
 from nasrun.data.targets import read_target
-from nasrun.data.transforms import fit_target_scaler, transform_input
-from nasrun.errors import ConfigError, DataError, NasrunError, describe
-from nasrun.keywords import name_of
+from nasrun.errors import ConfigError, DataError
 from nasrun.objective import Objective
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes
 from nasrun.training.heads import head_activation
-from nasrun.training.metrics import RANK_METRICS, class_columns
+from nasrun.training.metrics import RANK_METRICS
 from nasrun.training.outputs import Output, read_class_weights, read_weight
 from nasrun.training.recipe import Recipe
 from nasrun.training.specs import by_output, is_keyed_by_output, keyed_by_output
-
-# Not the trial's seed: if a loader draws at random, every trial must still get the same split.
-_DATA_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -32,8 +28,7 @@ class Task:
     """What there is to learn."""
 
     recipe: Recipe
-    train: Examples
-    valid: Examples
+    data: Dataset
     outputs: list[Output]
     objective: Objective
     input_shape: Shapes
@@ -47,71 +42,52 @@ class Task:
     def sources(self, seed: int) -> tuple[Source, Source]:
         """Return the training and the validation source."""
         shuffles = self.recipe.config.hyperparameters.shuffle_data
-        train: Source = ArraySource(self.train, seed if shuffles else None)
+        train, valid = self.data.sources([each.target for each in self.outputs], seed, shuffles)
         if self.recipe.augment:
             train = AugmentedSource(train, self.recipe.augment, seed)
-        return train, ArraySource(self.valid)
+        return train, valid
 
     def outputs_for(self, model: keras.Model) -> list[Output]:
         """Return the outputs, with a scaler where the target and the model's head allow one."""
-        outputs = list(self.outputs)
+        outputs, preprocess = list(self.outputs), self.recipe.loader.preprocess
         for index, output in enumerate(outputs):
             scalable = output.target.kind == "values" and output.loss.measures_difference
-            linear = head_activation(model.outputs[index]) == "linear"
-            if self.recipe.preprocess and scalable and linear:
-                truths = [self.train.truths[index], self.valid.truths[index]]
-                with Sandbox(_DATA_SEED):
-                    scaler = fit_target_scaler(truths, self.recipe.preprocess)
+            if preprocess and scalable and head_activation(model.outputs[index]) == "linear":
+                with Sandbox(DATA_SEED):
+                    scaler = self.data.target_scaler(index, preprocess)
                 outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
         return outputs
 
 
-def load_task(recipe: Recipe) -> Task:
-    """Load and check the data, and fit the preprocessing to the training rows."""
-    with Sandbox(_DATA_SEED):
-        train, valid = read_splits(_load(recipe))
-        inputs = [
-            transform_input(list(splits), recipe.preprocess)
-            for splits in zip(train.inputs, valid.inputs, strict=True)
-        ]
-    count, config = len(train.targets), recipe.config
+def make_task(recipe: Recipe, data: Dataset) -> Task:
+    """Find out what each target is, and check the losses and metrics against it."""
+    sample, config = data.surveys[0].sample, recipe.config
+    count = len(sample.targets)
     objective = recipe.objective(count)
     losses, metrics = recipe.losses(count), recipe.metrics(count)
     loss_weights = _loss_weights(config.loss_weights, count)
     class_weights = _class_weights(config.class_weights, count)
-    outputs, truths = [], []
-    for index in range(count):
-        arrays = [train.targets[index], valid.targets[index]]
+    outputs = []
+    for index, loss in enumerate(losses):
+        summaries = [survey.targets[index] for survey in data.surveys]
         classifies = any(metric.classifies for metric in metrics[index])
-        target, truth = read_target(arrays, losses[index].labels, classifies)
+        target = read_target(sample.targets[index], summaries, loss.labels, classifies)
+        target = replace(target, link=loss.link)
         for metric in metrics[index]:
             metric.check_fits(target)
-            ranks = metric.record.metric in RANK_METRICS
-            if ranks and not class_columns(target, target.dense(truth[1])):
-                raise DataError(f"{metric.record.name} needs two classes in {arrays[1].name}.")
+            if metric.record.metric in RANK_METRICS and not summaries[1].varies:
+                raise DataError(f"{metric.record.name} needs two classes in {summaries[1].name}.")
         weights = read_class_weights(class_weights[index], target, output_name(index))
-        outputs.append(Output(target, losses[index], loss_weights[index], weights, metrics[index]))
-        truths.append(truth)
-    input_shapes = [arrays[0].shape[1:] for arrays in inputs]
-    output_shapes = [output.target.shape for output in outputs]
+        outputs.append(Output(target, loss, loss_weights[index], weights, metrics[index]))
+    inputs, targets = data.input_shapes, [output.target.shape for output in outputs]
     return Task(
         recipe,
-        Examples([each[0] for each in inputs], [each[0] for each in truths], train.weights),
-        Examples([each[1] for each in inputs], [each[1] for each in truths], valid.weights),
+        data,
         outputs,
         objective,
-        input_shapes if train.lists_inputs else input_shapes[0],
-        output_shapes if train.lists_targets else output_shapes[0],
+        inputs if sample.lists_inputs else inputs[0],
+        targets if sample.lists_targets else targets[0],
     )
-
-
-def _load(recipe: Recipe) -> Any:
-    try:
-        return recipe.load()
-    except NasrunError:
-        raise
-    except Exception as error:
-        raise DataError(f"The loader {name_of(recipe.load)} fails. {describe(error)}") from error
 
 
 def _loss_weights(given: Any, outputs: int) -> list[float]:

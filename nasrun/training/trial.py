@@ -1,37 +1,39 @@
 """One candidate, from its `arch_seq` to its outcome."""
 
-import logging
+import errno
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import keras
 import tensorflow as tf
 
+from nasrun.artifacts.model import save_model, write_summary
 from nasrun.distribution.replicas import Replicas
 from nasrun.errors import (
     ArchitectureError,
     ConfigError,
     DataError,
     OutOfTimeError,
+    StorageError,
     TooLargeError,
     describe,
 )
-from nasrun.rates import Scaling
-from nasrun.result import Status
+from nasrun.result import EpochHook, Status
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, has_fixed_outputs
+from nasrun.training.checkpointing import Checkpointer
 from nasrun.training.heads import check_heads
+from nasrun.training.ledger import Ledger
 from nasrun.training.loop import Loop
 from nasrun.training.optimizers import is_element_wise
 from nasrun.training.pace import Deadline
 from nasrun.training.progress import TrialProgress
 from nasrun.training.sampling import check_size, sample_model
-from nasrun.training.scoring import Outcome, Scorer
+from nasrun.training.scoring import Scorer
 from nasrun.training.steps import Network
 from nasrun.training.task import Task
 from nasrun.training.weights import Weights
-
-_logger = logging.getLogger("nasrun")
 
 _STATUSES: dict[type[BaseException], Status] = {
     ArchitectureError: "unbuildable",
@@ -40,73 +42,85 @@ _STATUSES: dict[type[BaseException], Status] = {
     tf.errors.ResourceExhaustedError: "too_large",
     OutOfTimeError: "timeout",
 }
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass
 class Trial:
-    """Samples and trains one candidate. What goes wrong with it alone ends up in `outcome`."""
+    """Samples and trains one candidate. What goes wrong with it alone ends up in the ledger.
+
+    Attributes:
+        should_prune: The caller's question after each epoch.
+        on_progress: Called whenever the outcome has grown.
+    """
 
     task: Task
     space: SearchSpace
-    arch_seq: list[int]
-    seed: int
     replicas: Replicas
-    scaling: Scaling
     deadline: Deadline
-    outcome: Outcome = field(default_factory=Outcome)
+    ledger: Ledger
+    should_prune: EpochHook | None
+    on_progress: Callable[[], None]
+    _network: Network = field(init=False)
+    _is_asking: bool = field(default=False, init=False)
 
-    def run(self, should_prune: Callable[[int, float], bool] | None) -> Outcome:
-        """Return the outcome. Errors of the config, the data and `should_prune` are raised."""
-        callers: list[BaseException] = []
-
-        def ask(epoch: int, value: float) -> bool:
-            try:
-                return bool(should_prune and should_prune(epoch, value))
-            except Exception as error:
-                callers.append(error)
-                raise
-
+    def run(self) -> None:
+        """Fill in the outcome. Errors that are not the candidate's fault are raised."""
         try:
-            self._train(self._sample(), ask if should_prune else None)
+            self._train(self._sample())
         except Exception as error:
-            if error in callers or isinstance(error, ConfigError | DataError):
+            if self._is_asking or isinstance(error, ConfigError | DataError | StorageError):
                 raise
+            if isinstance(error, OSError) and error.errno in _DISK_FULL:
+                raise StorageError(f"A callback cannot write: {error}.") from error
             kinds = [status for kind, status in _STATUSES.items() if isinstance(error, kind)]
-            self.outcome.status = kinds[0] if kinds else "failed"
-            self.outcome.error, self.outcome.best_epoch = describe(error), None
-            _logger.debug("The trial's traceback:", exc_info=error)
-        if self.outcome.error:
-            _logger.warning(
-                "%s, arch_seq %s: %s", self.outcome.status, self.arch_seq, self.outcome.error
+            self.ledger.outcome.status = kinds[0] if kinds else "failed"
+            self.ledger.outcome.error, self.ledger.outcome.best_epoch = describe(error), None
+            self.ledger.outcome.traceback = traceback.format_exc()
+
+    def save(self) -> None:
+        """Write the model that earned the objective, if there is one and a folder for it."""
+        if self.ledger.directory and self.ledger.outcome.status == "ok":
+            network = self._network
+            network.weights.copy_to_model()
+            targets = [output.target for output in network.outputs]
+            trouble = save_model(self.ledger.directory, network.model, self.task.data, targets)
+            self.ledger.outcome.error = (
+                " ".join(filter(None, [self.ledger.outcome.error, trouble])) or None
             )
-        return self.outcome
 
     def _sample(self) -> keras.Model:
         def check(model: keras.Model) -> None:
-            self.outcome.history["n_parameters"] = int(model.count_params())
-            rows = min(self.scaling.batch_size, len(self.task.train))
+            self.ledger.outcome.history["n_parameters"] = int(model.count_params())
+            self.on_progress()
+            if self.ledger.directory:
+                write_summary(self.ledger.directory, model)
+            rows = min(self.ledger.scaling.batch_size, self.task.data.surveys[0].rows)
             check_size(model, self.task.recipe.config.limits, rows, self.replicas.count)
 
         with self.replicas.strategy.scope():
-            model = sample_model(self.space, self.arch_seq, self.seed, check)
+            model = sample_model(self.space, self.ledger.arch_seq, self.ledger.seed, check)
         check_heads(model, self.task.outputs, has_fixed_outputs(self.space), self.space.size == 1)
         return model
 
-    def _train(self, model: keras.Model, should_prune: Callable[[int, float], bool] | None) -> None:
+    def _train(self, model: keras.Model) -> None:
         recipe, settings = self.task.recipe, self.task.recipe.config.hyperparameters
-        sandbox = Sandbox(self.seed, 1)
+        sandbox = Sandbox(self.ledger.seed, 1)
         with sandbox:
             weights = Weights(model, sandbox.seed_generator, is_element_wise(recipe.optimizer))
+        self._network = Network(
+            model, self.task.outputs_for(model), weights, self.replicas, sandbox
+        )
 
         def on_steps(steps: int) -> None:
             progress.advance(steps)
             self.deadline.check()
 
         loop = Loop(
-            Network(model, self.task.outputs_for(model), weights, self.replicas, sandbox),
-            *self.task.sources(self.seed),
+            self._network,
+            *self.task.sources(self.ledger.seed),
             recipe.optimizer,
-            self.scaling,
+            self.ledger.scaling,
             recipe.callbacks,
             settings.num_epochs,
             self.task.objective.needs_predictions,
@@ -114,4 +128,34 @@ class Trial:
         )
         verbose = bool(settings.verbose or recipe.config.verbose)
         with TrialProgress(verbose, settings.num_epochs, loop.steps_per_epoch) as progress:
-            Scorer(loop, self.task.objective, self.outcome).train(should_prune, progress.show_epoch)
+            try:
+                self._run_epochs(loop, progress)
+            except BaseException:
+                loop.hooks.close_files()
+                raise
+
+    def _run_epochs(self, loop: Loop, progress: TrialProgress) -> None:
+        scorer = Scorer(loop, self.task.objective, self.ledger.outcome)
+        checkpointer = Checkpointer(self.ledger.directory, loop, scorer)
+        checkpointer.begin()
+        progress.advance(loop.epochs_done * loop.steps_per_epoch)
+        for epoch in loop:
+            scorer.note(epoch)
+            progress.show_epoch(epoch.index, epoch.logs)
+            checkpointer.save_if_due()
+            self.on_progress()
+            if epoch.is_finite and self._prunes(epoch.index, scorer) and not epoch.warming_up:
+                checkpointer.save()
+                scorer.prune()
+                return
+        checkpointer.save()  # before callbacks restore anything, so that the trial can be extended
+        scorer.finish()
+
+    def _prunes(self, index: int, scorer: Scorer) -> bool:
+        if self.should_prune is None:
+            return False
+        value = self.task.recipe.penalties.apply("ok", scorer.so_far()[1])
+        self._is_asking = True
+        answer = bool(self.should_prune(index + 1, value))
+        self._is_asking = False
+        return answer

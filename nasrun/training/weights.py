@@ -109,12 +109,21 @@ class Weights:
             for variable, value in zip(self.stateful, self.state, strict=True)
         ]
 
-    def fingerprint(self) -> bytes:
+    def snapshot(self) -> list[list[Array]]:
+        """Return everything, seeds too, for a checkpoint."""
+        return [[each.numpy() for each in self.buffers], [each.numpy() for each in self.state]]
+
+    def restore(self, snapshot: list[list[Array]]) -> None:
+        for buffer, value in zip(self.buffers, snapshot[0], strict=True):
+            buffer.assign(value)
+        self.state = [tf.constant(value) for value in snapshot[1]]
+
+    def fingerprint(self) -> str:
         """Return a hash of the current weights."""
         digest = hashlib.sha1(usedforsecurity=False)
         for value in self.get():
             digest.update(value.tobytes())
-        return digest.digest()
+        return digest.hexdigest()
 
     def copy_to_model(self) -> None:
         """Give the model the current weights."""

@@ -1,0 +1,1 @@
+"""What a trial leaves on disk, and how it is read again."""

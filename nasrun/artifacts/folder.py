@@ -1,0 +1,124 @@
+"""One trial's folder: claimed by one process, and resumed only as the trial that it was."""
+
+import contextlib
+import itertools
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from nasrun.artifacts.files import PARTIAL, read_json, storage_errors, strict, write_json
+from nasrun.artifacts.results import HISTORY, RESULT
+from nasrun.config import Config
+from nasrun.description import as_data, differences
+from nasrun.errors import ConfigError, DataError
+
+CONFIG, CHECKPOINT = "config.json", "checkpoint.npz"
+_LOCK = ".lock"
+
+# These may change when a trial is resumed. The scaled values and the seed are compared instead.
+_FREE_KEYS = {"job_id", "log_dir", "resume", "limits", "verbose", "searched", "seed", "arch_seq"}
+_FREE_HYPERPARAMETERS = {
+    *("num_epochs", "verbose", "replicas", "batch_size", "learning_rate"),
+    *("lsr_batch_size", "lsr_learning_rate", "warmup_lr", "warmup_epochs"),
+}
+
+
+class TrialFolder:
+    """A folder that this process holds. Without a `log_dir` it has no path, and records nothing.
+
+    Attributes:
+        stored: What `config.json` said, if the trial is being resumed.
+    """
+
+    def __init__(self, path: Path | None, config: Config) -> None:
+        self.path = path
+        self.stored = read_json(path / CONFIG) if path and (path / CONFIG).exists() else {}
+        self._record = {"config": config.model_dump(by_alias=True, exclude_defaults=True)}
+        self._epochs = config.hyperparameters.num_epochs
+
+    def declare(self, **facts: Any) -> None:
+        """Record facts about the trial, after checking them against an earlier attempt's."""
+        if self.path is None:
+            return
+        self._record = strict(as_data(self._record | facts))
+        if self.stored:
+            self._check_resumable()
+        if self._record.keys() >= self.stored.keys():
+            write_json(self.path / CONFIG, self._record)
+
+    def _check_resumable(self) -> None:
+        shared = [key for key in self._record if key in self.stored]
+        old, new = (_essentials(each, shared) for each in (self.stored, self._record))
+        changes = list(differences(old, new))
+        epochs = self.stored["config"].get("hyperparameters", {}).get("num_epochs", 1)
+        if self._epochs < epochs:
+            changes.append(f"num_epochs was {epochs}, and can only grow.")
+        if changes:
+            raise ConfigError(f"Cannot resume {self.path}, because {' '.join(changes)}")
+
+
+@contextlib.contextmanager
+def open_folder(config: Config) -> Iterator[TrialFolder]:
+    """Claim the trial's folder, if it has a `log_dir`."""
+    if config.resume and (config.log_dir is None or config.job_id is None):
+        raise ConfigError("To resume, the config needs the trial's log_dir and job_id.")
+    if config.log_dir is None:
+        yield TrialFolder(None, config)
+        return
+    trials = config.log_dir.expanduser().absolute() / "trials"
+    with storage_errors("create a folder in", trials):
+        path, is_new = _claim(trials, config)
+        lock = filelock.FileLock(path / _LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise ConfigError(f"The trial in {path} is running in another process.") from None
+    try:
+        remove_partial_files(path)
+        yield TrialFolder(path, config)
+    except (ConfigError, DataError):
+        # Nothing was trained, so the corrected config should find its job_id free.
+        if is_new and not any((path / name).exists() for name in (CHECKPOINT, HISTORY, RESULT)):
+            shutil.rmtree(path, ignore_errors=True)
+        raise
+    finally:
+        lock.release()
+
+
+def remove_partial_files(path: Path) -> None:
+    """Delete what a killed process was writing."""
+    for partial in path.glob(f"{PARTIAL}*"):
+        partial.unlink(missing_ok=True)
+
+
+def _claim(trials: Path, config: Config) -> tuple[Path, bool]:
+    """Return the folder, and whether it is new. Of many processes, `mkdir` lets one succeed."""
+    name = str(config.job_id)
+    if Path(name).name != name or name.startswith(".") or not name.isprintable() or not name:
+        raise ConfigError(f"job_id names a folder, so it cannot be {name!r}.")
+    trials.mkdir(parents=True, exist_ok=True)
+    if config.job_id is None:
+        taken = [int(each.name) for each in trials.iterdir() if each.name.isdecimal()]
+        for number in itertools.count(max(taken, default=-1) + 1):
+            with contextlib.suppress(FileExistsError):
+                (trials / str(number)).mkdir()
+                return trials / str(number), True
+    try:
+        (trials / name).mkdir()
+    except FileExistsError:
+        if not config.resume:
+            raise ConfigError(
+                f"{trials / name} exists. Choose another job_id, or set 'resume' to go on with it."
+            ) from None
+        return trials / name, False
+    return trials / name, True
+
+
+def _essentials(record: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    config = {key: value for key, value in record["config"].items() if key not in _FREE_KEYS}
+    given = config.get("hyperparameters", {})
+    config["hyperparameters"] = {key: given[key] for key in given.keys() - _FREE_HYPERPARAMETERS}
+    return config | {key: record[key] for key in keys if key != "config"}

@@ -1,0 +1,196 @@
+"""A trained model on disk, with the preprocessing that makes it raw-in, raw-out."""
+
+import contextlib
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from nasrun.artifacts.files import read_json, replacing, write_json, write_text
+from nasrun.artifacts.results import RESULT
+from nasrun.artifacts.stored_transforms import restore_transform, store_transform
+from nasrun.data.arrays import Array, NamedArray, aligned, read_arrays, rows_per_block
+from nasrun.data.dataset import Dataset, transformed
+from nasrun.data.targets import Target
+from nasrun.data.transforms import Transform
+from nasrun.description import as_data
+from nasrun.errors import DataError, StorageError, describe
+from nasrun.records import output_name
+from nasrun.sandbox import Sandbox
+
+MODEL, WEIGHTS = "model.keras", "model.weights.h5"
+PREPROCESSING, SUMMARY = "preprocessing.json", "summary.txt"
+_LARGEST_BATCH = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class _Input:
+    shape: tuple[int, ...]
+    columns: list[Any] | None
+    transform: Transform | None
+
+    def prepare(self, array: NamedArray) -> Array:
+        if array.columns and self.columns:
+            array = dataclasses.replace(array, columns=[*map(as_data, array.columns)])
+        trained_on = NamedArray("the training data", np.empty((0, *self.shape)), self.columns)
+        return transformed(self.transform, aligned(array, trained_on))
+
+
+class TrainedModel:
+    """What `load_model` returns.
+
+    Attributes:
+        model: The Keras model that earned the objective. It takes preprocessed inputs.
+    """
+
+    def __init__(self, model: keras.Model, inputs: list[_Input], targets: list[Target]) -> None:
+        self.model = model
+        self._inputs, self._targets = inputs, targets
+
+    def predict(self, x: Any) -> Any:
+        """Answer raw inputs in the form that the loader gave the target.
+
+        That is values in the target's units, or labels, or probabilities for one-hot targets.
+        With several outputs it is a list.
+        """
+        return self._answer(x, Target.as_given)
+
+    def predict_proba(self, x: Any) -> Any:
+        """Return a classifier's probabilities: a column for each of `classes`, or the second's."""
+        return self._answer(x, Target.probabilities)
+
+    @property
+    def classes(self) -> Any:
+        """The sorted labels of the target, or a list of them for several outputs."""
+        return _unwrap([list(target.classes) for target in self._targets])
+
+    def _answer(self, x: Any, convert: Any) -> Any:
+        columns = self._inputs[0].columns
+        if isinstance(x, pd.DataFrame) and columns and set(columns) < set(x.columns):
+            x = x[columns]
+        arrays = read_arrays(x, "x", "input")
+        if len(arrays) != len(self._inputs):
+            raise DataError(f"The model takes {len(self._inputs)} inputs, not {len(arrays)}.")
+        inputs = [each.astype(np.float32) for each in map(_Input.prepare, self._inputs, arrays)]
+        batch_size = min(rows_per_block(8 * sum(each[0].size for each in inputs)), _LARGEST_BATCH)
+        outputs = keras.tree.flatten(self.model.predict(_unwrap(inputs), batch_size, verbose=0))
+        pairs = zip(self._targets, outputs, strict=True)
+        return _unwrap([convert(target, target.from_network(each)) for target, each in pairs])
+
+
+def load_model(
+    directory: str | os.PathLike[str], custom_objects: Mapping[str, Any] | None = None
+) -> TrainedModel:
+    """Load the model of a trial's folder. No code from the folder is run.
+
+    Args:
+        directory: The trial's folder, as in `Result.directory`.
+        custom_objects: Your own layers, activations and transformers, by name.
+
+    Raises:
+        StorageError: If there is no model, or it needs objects that were not given.
+    """
+    directory, trusted = Path(directory), dict(custom_objects or {})
+    if not (directory / MODEL).exists():
+        raise StorageError(f"{directory} holds no {MODEL}. {_why_no_model(directory)}")
+    record = read_json(directory / PREPROCESSING)
+    try:
+        with Sandbox(0):
+            model = keras.saving.load_model(directory / MODEL, trusted, False, safe_mode=True)
+    except Exception as error:
+        raise StorageError(
+            f"Cannot load {directory / MODEL}. Pass your own layers and functions in "
+            "custom_objects. A Lambda layer with a lambda is never loaded: rebuild such a model "
+            "with problem.get_keras_model(arch_seq), and call its load_weights. " + describe(error)
+        ) from error
+
+    def transform(stored: Any, name: str) -> Transform | None:
+        return restore_transform(stored, directory, name, trusted.values())
+
+    inputs = [
+        _Input(
+            tuple(each["shape"]), each["columns"], transform(each["transform"], f"input_{index}")
+        )
+        for index, each in enumerate(record["inputs"])
+    ]
+    targets = [
+        _target(each | {"scaler": transform(each["scaler"], output_name(index))})
+        for index, each in enumerate(record["outputs"])
+    ]
+    return TrainedModel(model, inputs, targets)
+
+
+def save_model(
+    directory: Path, model: keras.Model, data: Dataset, targets: Sequence[Target]
+) -> str:
+    """Write the model and its preprocessing. Return why only its weights were, if so."""
+    try:
+        write_json(directory / PREPROCESSING, _preprocessing(directory, data, targets))
+        with uncompiled(model), replacing(directory / MODEL) as partial:
+            model.save(partial)
+    except StorageError:
+        raise
+    except Exception as error:  # such as a user's layer without get_config
+        with uncompiled(model), replacing(directory / WEIGHTS) as partial:
+            model.save_weights(partial)
+        return f"The model cannot be saved, so its weights are in {WEIGHTS}. {describe(error)}"
+    return ""
+
+
+def write_summary(directory: Path, model: keras.Model) -> None:
+    """Write a line for each layer. Keras's own table takes a tenth of a short trial to draw."""
+    lines = [f"{'layer':<28} {'type':<24} {'weights':>12}  output"]
+    for layer in model.layers:
+        shapes = ", ".join(str(each.shape[1:]) for each in keras.tree.flatten(layer.output))
+        weights = sum(math.prod(weight.shape) for weight in layer.weights)
+        lines.append(f"{layer.name:<28} {type(layer).__name__:<24} {weights:>12,}  {shapes}")
+    write_text(directory / SUMMARY, "\n".join([*lines, f"{model.count_params():,} weights\n"]))
+
+
+@contextlib.contextmanager
+def uncompiled(model: keras.Model) -> Iterator[None]:
+    """Keep the optimizer out of a saved file: its state belongs to the buffer, not the layers."""
+    before = model.compiled, getattr(model, "optimizer", None)
+    model.compiled, model.optimizer = False, None
+    try:
+        yield
+    finally:
+        model.compiled, model.optimizer = before
+
+
+def _preprocessing(directory: Path, data: Dataset, targets: Sequence[Target]) -> dict[str, Any]:
+    inputs = [
+        {
+            "shape": array.values.shape[1:],
+            "columns": array.columns and [as_data(column) for column in array.columns],
+            "transform": store_transform(data.transforms[index], directory, f"input_{index}"),
+        }
+        for index, array in enumerate(data.surveys[0].sample.inputs)
+    ]
+    outputs = [
+        vars(target) | {"scaler": store_transform(target.scaler, directory, output_name(index))}
+        for index, target in enumerate(targets)
+    ]
+    return {"inputs": inputs, "outputs": outputs}
+
+
+def _why_no_model(directory: Path) -> str:
+    if not (directory / RESULT).exists():
+        return "It is not the folder of a finished trial."
+    result = read_json(directory / RESULT)
+    return f"Its trial ended as {result['status']!r}. {result['error'] or ''}".strip()
+
+
+def _target(record: dict[str, Any]) -> Target:
+    fields: Any = {key: tuple(item) if type(item) is list else item for key, item in record.items()}
+    return Target(**fields)
+
+
+def _unwrap(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else items

@@ -1,0 +1,72 @@
+"""A trial's `result.json` and `history.csv`."""
+
+import csv
+import dataclasses
+import datetime
+import functools
+import io
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from nasrun.artifacts.files import read_json, write_json, write_text
+from nasrun.result import History, Result
+
+RESULT, HISTORY = "result.json", "history.csv"
+_LIBRARIES = (
+    "nasrun",
+    "tensorflow",
+    "tensorflow-cpu",
+    "keras",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+)
+
+
+def write_result(directory: Path, result: Result) -> None:
+    """Record a result. One from before the trial was resumed is kept, under `earlier`."""
+    record: dict[str, Any] = {
+        field.name: getattr(result, field.name)
+        for field in dataclasses.fields(result)
+        if field.name != "directory"
+    }
+    record["finished"] = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    record["versions"] = _versions()
+    if (directory / RESULT).exists():
+        previous = read_json(directory / RESULT)
+        previous.pop("history")  # the new one begins with it
+        record["earlier"] = [*previous.pop("earlier", []), previous]
+    write_history(directory, result.history)
+    write_json(directory / RESULT, record)
+
+
+def write_history(directory: Path, history: History) -> None:
+    """Write a row for each epoch."""
+    columns = {name: values for name, values in history.items() if isinstance(values, list)}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["epoch", *map(as_text, columns)])
+    rows = enumerate(zip(*columns.values(), strict=True), start=1)
+    writer.writerows([epoch, *values] for epoch, values in rows)
+    write_text(directory / HISTORY, text.getvalue())
+
+
+def as_text(cell: str) -> str:
+    """Return a user's text such that a spreadsheet does not take it for a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {
+        "python": platform.python_version(),
+    }
+    for name in _LIBRARIES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

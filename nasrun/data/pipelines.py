@@ -1,0 +1,51 @@
+"""A `tf.data.Dataset` as a stream."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from nasrun.data.arrays import rows_per_block
+from nasrun.errors import DataError
+
+_ROWS_OF_UNKNOWN_SIZE = 64
+
+
+class PipelineStream:
+    """A dataset of `(x, y)` or `(x, y, weights)`. These may be examples or batches."""
+
+    def __init__(self, dataset: tf.data.Dataset, split: str, batched: bool | None) -> None:
+        self.name = f"The {split} dataset"
+        if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise DataError(f"{self.name} never ends. Leave out repeat(): one pass is one epoch.")
+        self._dataset = dataset
+        self._batched = self._holds_batches() if batched is None else batched
+
+    def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
+        return read_in_blocks(self._dataset, self._batched)
+
+    def _holds_batches(self) -> bool:
+        shapes = [spec.shape for spec in tf.nest.flatten(self._dataset.element_spec)]
+        if all(shape.rank is not None for shape in shapes):
+            if not all(shape.rank for shape in shapes) or len({shape[0] for shape in shapes}) > 1:
+                return False
+            if shapes[0][0] is None or all(shape.rank == 1 for shape in shapes):
+                return shapes[0][0] is None
+        raise DataError(
+            f"{self.name} has elements of the shapes {[str(shape) for shape in shapes]}, which "
+            "could be examples or batches. Set the hyperparameter batch: True if nasrun is to batch"
+            " them, and False if they are batches."
+        )
+
+
+def read_in_blocks(dataset: tf.data.Dataset, batched: bool) -> Iterator[Any]:
+    """Yield large blocks, which the pipeline's own threads make while the last one trains."""
+    shapes = [spec.shape[int(batched) :] for spec in tf.nest.flatten(dataset.element_spec)]
+    known = all(shape.is_fully_defined() for shape in shapes)
+    rows = rows_per_block(sum(map(math.prod, shapes))) if known else _ROWS_OF_UNKNOWN_SIZE
+    if batched and any(shape.rank is None for shape in shapes):
+        dataset, batched = dataset.unbatch(), False  # rebatch needs to know the ranks
+    blocks = dataset.rebatch(rows) if batched else dataset.batch(rows)
+    yield from blocks.prefetch(2).as_numpy_iterator()

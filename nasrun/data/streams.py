@@ -1,0 +1,102 @@
+"""Data that is read anew each epoch, and never held in memory as a whole."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from nasrun.data.arrays import check_finite
+from nasrun.data.blocks import ArraySplit, Block, read_block
+from nasrun.data.sources import Examples, Source, rechunk
+from nasrun.errors import DataError, NasrunError, describe
+from nasrun.sandbox import Sandbox
+
+_SHUFFLE_VALUES = 2**22
+
+
+class Stream(Protocol):
+    """Something that can be read from its start, again and again."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+
+    def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
+        """Yield `(x, y)` or `(x, y, weights)` in blocks. `rng` may choose the order."""
+
+
+class StreamSplit:
+    """A split in a stream. Every pass must give as many rows as the first."""
+
+    def __init__(self, stream: Stream, name: str, like: Block | None) -> None:
+        self._stream, self._name, self._like = stream, name, like
+        self.rows = self.row_size = 0
+
+    def blocks(self, seed: tuple[int, ...] = (0,), shuffles: bool = False) -> Iterator[Block]:
+        # A generator that draws from the global random state repeats with the trial's seed.
+        sandbox = Sandbox(*seed)
+        reader = self._stream.read(np.random.default_rng(seed) if shuffles else None)
+        rows = 0
+        while True:
+            try:
+                with sandbox:
+                    given = next(reader, None)
+            except NasrunError:
+                raise
+            except Exception as error:
+                place = f"{self._stream.name} fails after {rows:,} rows"
+                raise DataError(f"{place}. {describe(error)}") from error
+            if given is None:
+                break
+            block = read_block(given, self._name, rows)
+            self._like = self._like or block.head(1)
+            rows += len(block)
+            yield block.aligned_with(self._like)
+        if not rows or self.rows not in (0, rows):
+            first = f", but {self.rows:,} the first time it was read" if self.rows else ""
+            raise DataError(f"{self._stream.name} gave {rows:,} rows{first}.")
+        self.rows, self.row_size = rows, sum(array.values[0].size for array in block.arrays)
+
+    def source(self, seed: int, shuffles: bool) -> Source:
+        return _StreamSource(self, seed, shuffles)
+
+    def in_memory(self) -> ArraySplit:
+        """Read the stream once, into arrays."""
+        parts = list(self.blocks())
+        columns = zip(*(block.arrays for block in parts), strict=True)
+        joined = (np.concatenate([array.values for array in column]) for column in columns)
+        return ArraySplit(parts[0].map(lambda array: array.holding(next(joined))))
+
+
+class _StreamSource:
+    def __init__(self, split: StreamSplit, seed: int, shuffles: bool) -> None:
+        self.rows, self.row_size = split.rows, split.row_size
+        self._split, self._seed, self._shuffles = split, seed, shuffles
+
+    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
+        examples: Iterator[Examples] = map(
+            _checked, self._split.blocks((self._seed, epoch), self._shuffles)
+        )
+        if self._shuffles:
+            rng = np.random.default_rng([self._seed, epoch, 1])
+            examples = _shuffled(examples, max(2, _SHUFFLE_VALUES // self.row_size), rng)
+        return rechunk(examples, size)
+
+
+def _checked(block: Block) -> Examples:
+    for array in block.inputs:
+        check_finite(array)
+    return block.examples()
+
+
+def _shuffled(
+    blocks: Iterator[Examples], size: int, rng: np.random.Generator
+) -> Iterator[Examples]:
+    """Shuffle through a buffer: each new half joins the half that was held back."""
+    held: list[Examples] = []
+    for new in rechunk(blocks, size):
+        pool = Examples.join([*held, new])
+        pool = pool.take(rng.permutation(len(pool)))
+        held = [pool.take(slice(size))]
+        yield pool.take(slice(size, None))
+    yield from held

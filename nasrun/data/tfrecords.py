@@ -1,0 +1,116 @@
+"""Sharded TFRecord files as a stream."""
+
+import glob
+import gzip
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from nasrun.data.pipelines import read_in_blocks
+from nasrun.errors import DataError
+
+FilePath = str | os.PathLike[str]
+
+_HEADER_BYTES, _CHECKSUM_BYTES = 12, 4
+_FEW_RECORDS = 16
+_BYTES_PER_PARSE = 2**19
+
+
+class TFRecords:
+    """TFRecord files, for a loader to return in place of a split's arrays.
+
+    Each epoch reads every record once, from several files at a time. With `shuffle_data`, the
+    files come in a new order.
+
+    Args:
+        files: A glob pattern, or a list of paths.
+        parse: Maps a serialised record to `(x, y)` or `(x, y, weight)`, in TensorFlow ops.
+        compression: "GZIP", or None for plain files.
+        parallel_reads: How many files are read at once.
+        parses_batches: Whether `parse` takes a vector of records, as `tf.io.parse_example`
+            does. For small records that is several times faster.
+    """
+
+    def __init__(
+        self,
+        files: FilePath | Sequence[FilePath],
+        parse: Callable[[Any], Any],
+        *,
+        compression: Literal["GZIP"] | None = None,
+        parallel_reads: int = 4,
+        parses_batches: bool = False,
+    ) -> None:
+        if isinstance(files, str | os.PathLike):
+            self.name = os.fspath(files)
+            paths = [self.name] if os.path.isfile(files) else sorted(glob.glob(self.name))
+        else:
+            paths = [os.fspath(path) for path in files]
+            self.name = f"The list of {len(paths)} files"
+        if not paths:
+            raise DataError(f"{self.name} matches no file.")
+        if compression not in ("GZIP", None) or parallel_reads < 1:
+            raise DataError("compression is 'GZIP' or None, and parallel_reads is 1 or more.")
+        self._paths, self._parse, self._compression = paths, parse, compression
+        self._parallel_reads, self._parses_batches = parallel_reads, parses_batches
+        self._checked: dict[str, tuple[int, int]] = {}
+        self._record_bytes = 1
+
+    def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
+        """Yield the parsed records in blocks."""
+        for path in self._paths:
+            self._check_if_changed(path)
+        paths = self._paths if rng is None else rng.permutation(self._paths).tolist()
+        try:
+            yield from read_in_blocks(self._pipeline(paths), self._parses_batches)
+        except tf.errors.DataLossError:
+            self._blame_corrupt_file()
+            raise
+
+    def _pipeline(self, paths: list[str]) -> tf.data.Dataset:
+        # Threads pass records on in groups: one at a time, that costs more than reading them.
+        group = max(1, _BYTES_PER_PARSE // self._record_bytes)
+        groups = tf.data.Dataset.from_tensor_slices(paths).interleave(
+            lambda path: tf.data.TFRecordDataset(path, self._compression).batch(group),
+            cycle_length=self._parallel_reads,
+            num_parallel_calls=self._parallel_reads,
+        )
+        records = groups if self._parses_batches else groups.unbatch()
+        worth_threads = self._parses_batches or group < _FEW_RECORDS
+        return records.map(self._parse, tf.data.AUTOTUNE if worth_threads else None)
+
+    def _check_if_changed(self, path: str) -> None:
+        """Walk a file's records. TensorFlow takes some truncated files for complete ones."""
+        try:
+            status = os.stat(path)
+            if self._checked.get(path) == (status.st_size, status.st_mtime_ns):
+                return
+            with gzip.open(path) if self._compression else open(path, "rb") as file:
+                records = 0
+                while header := file.read(_HEADER_BYTES):
+                    length = int.from_bytes(header[:8], "little")
+                    if len(header) < _HEADER_BYTES or length >= 2**32:
+                        raise EOFError(f"record {records} has a broken header")
+                    file.seek(length, os.SEEK_CUR)
+                    if len(file.read(_CHECKSUM_BYTES)) < _CHECKSUM_BYTES:
+                        raise EOFError(f"record {records} is cut short")
+                    records += 1
+                    self._record_bytes = max(self._record_bytes, length)
+                if not records:
+                    raise EOFError("it holds no record")
+        except (OSError, EOFError, zlib.error) as error:
+            raise DataError(
+                f"Cannot read {path}: {error}. It is missing or truncated, or it is no TFRecord "
+                f"file with compression={self._compression!r}."
+            ) from error
+        self._checked[path] = status.st_size, status.st_mtime_ns
+
+    def _blame_corrupt_file(self) -> None:
+        for path in self._paths:
+            try:
+                tf.data.TFRecordDataset(path, self._compression).reduce(0, lambda count, _: count)
+            except tf.errors.DataLossError as error:
+                raise DataError(f"{path} is corrupt. {error.message}") from error

@@ -1,0 +1,1 @@
+"""Evaluations in warm, isolated processes."""

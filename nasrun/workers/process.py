@@ -1,0 +1,59 @@
+"""What runs inside a worker. It tells its supervisor how far each trial has got."""
+
+import contextlib
+import ctypes
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from nasrun.result import Result
+from nasrun.workers.sharing import SharedArrays
+
+_PR_SET_PDEATHSIG = 1
+_host: Any = None
+
+
+def start(channel: Connection, folder: Path, parent: int) -> None:
+    """Prepare a new process, and import TensorFlow before the first trial needs it."""
+    global _host
+    _die_with(parent)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    with contextlib.suppress(OSError):  # if memory runs out, the kernel takes a worker first
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    channel.send(("pid", os.getpid()))
+    _host = _import_quietly("nasrun.workers.host").WorkerHost(channel, SharedArrays(folder))
+
+
+def evaluate(payload: bytes, asks: bool) -> Result:
+    """Evaluate a pickled config. With `asks`, the parent has an `on_epoch`."""
+    return _host.evaluate(payload, asks)
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform == "linux":  # this works even while native code holds the interpreter
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _import_quietly(name: str) -> Any:
+    """TensorFlow announces itself as it loads, before it reads its own log level."""
+    original = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        return importlib.import_module(name)
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

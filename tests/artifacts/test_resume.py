@@ -1,0 +1,140 @@
+import collections
+import csv
+import json
+import signal
+
+import mishaps
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import assert_same_weights, config, curves, regression
+from resumable import resumable
+
+from nasrun import ConfigError, StorageError, evaluate, load_model
+from nasrun.artifacts.checkpoints import read_checkpoint, write_checkpoint
+
+
+def assert_same_trial(ours, theirs):
+    assert (curves(ours), ours.objective) == (curves(theirs), theirs.objective)
+    assert ours.best_epoch == theirs.best_epoch
+    weights = [load_model(each.directory).model.get_weights() for each in (ours, theirs)]
+    assert_same_weights(*weights, tolerance=0)
+    states = [read_checkpoint(each.directory / "checkpoint.npz")["loop"] for each in (ours, theirs)]
+    assert_same_weights(states[0]["optimizer"], states[1]["optimizer"], tolerance=0)
+
+
+def counting_epochs(settings):
+    epochs = []
+    return evaluate(settings, lambda epoch, objective: epochs.append(epoch)), epochs
+
+
+def test_a_trial_killed_in_the_warmup_resumes_into_the_unbroken_run(tmp_path):
+    flag = tmp_path / "kill"
+    flag.touch()
+    script = """
+import sys, nasrun, resumable
+nasrun.run(resumable.resumable(sys.argv[1], "broken", kill=(3, sys.argv[2]), seed=None))
+"""
+    assert mishaps.start(script, tmp_path, flag).wait() == -signal.SIGKILL
+    flag.unlink()
+    resumed, epochs = counting_epochs(resumable(tmp_path, "broken", kill=(3, str(flag)), seed=None))
+    assert epochs[0] in (2, 3)
+    assert_same_trial(resumed, evaluate(resumable(tmp_path, "whole", seed=resumed.seed)))
+    log = csv.DictReader((resumed.directory / "training.csv").read_text().splitlines())
+    assert [float(row["loss"]) for row in log] == resumed.history["loss"]
+
+
+@pytest.mark.parametrize(("optimizer", "objective"), [("adam", "val_r2__max"), ("lamb", "val_r2")])
+def test_a_finished_trial_extended_step_by_step_equals_the_long_run(tmp_path, optimizer, objective):
+    keys = {"optimizer": optimizer, "objective": objective}
+    done = 0
+    for epochs in (2, 5, 7, 30, 30, 40):
+        extended, trained = counting_epochs(resumable(tmp_path, "short", epochs, **keys))
+        assert trained == list(range(done + 1, len(extended.history["loss"]) + 1))
+        done = len(extended.history["loss"])
+        if epochs in (5, 40):
+            assert_same_trial(extended, evaluate(resumable(tmp_path, epochs, epochs, **keys)))
+    assert 7 < done < 30
+    assert extended.history["learning_rate"][-1] < 0.02
+    earlier = json.loads((extended.directory / "result.json").read_text())["earlier"]
+    assert [each["hyperparameters"]["num_epochs"] for each in earlier] == [2, 5, 7, 30, 30]
+
+
+def test_a_pruned_trial_goes_on_and_a_finished_one_gives_its_predictions_again(tmp_path):
+    def error_with_pred(history):
+        return -np.abs(history["y_true"] - history["y_pred"]).mean()
+
+    settings = config(hyperparameters={"num_epochs": 4}, objective=error_with_pred)
+    stored = settings | {"log_dir": tmp_path, "job_id": 0, "resume": True}
+    assert evaluate(stored, lambda epoch, objective: epoch == 2).status == "pruned"
+    runs = [counting_epochs(stored) for _ in range(2)]
+    assert [epochs for _, epochs in runs] == [[3, 4], []]
+    assert runs[0][0].objective == runs[1][0].objective == evaluate(settings).objective
+
+
+def test_limits_verbosity_and_replicas_may_change(tmp_path):
+    keys = {"log_dir": tmp_path, "job_id": 0, "resume": True}
+    evaluate(config(**keys))
+    scaled = {"lsr_batch_size": True, "lsr_learning_rate": True, "replicas": 2, "verbose": 1}
+    settings = scaled | {"batch_size": 8, "learning_rate": 0.005, "num_epochs": 3}
+    result, epochs = counting_epochs(
+        config(hyperparameters=settings, limits={"seconds": 99}, **keys)
+    )
+    expected = evaluate(config(hyperparameters={"num_epochs": 3}))
+    assert (epochs, result.objective) == ([3], pytest.approx(expected.objective, abs=1e-5))
+
+
+def changed_data(change):
+    (x, y), valid = regression()
+    return (change(x), y), valid
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"data": changed_data(lambda x: x[::-1])}, "data.train was"),
+        ({"data": changed_data(lambda x: np.where(x == x[9, 1], x + 1e-9, x))}, "data.train was"),
+        ({"hyperparameters": {"learning_rate": 0.02}}, "learning_rate was 0.01, and is now 0.02"),
+        ({"hyperparameters": {"replicas": 2, "lsr_batch_size": True}}, "batch_size was 16"),
+        ({"hyperparameters": {"optimizer": "sgd"}}, "optimizer was not set, and is now 'sgd'"),
+        ({"hyperparameters": {"num_epochs": 1}}, "num_epochs was 2"),
+        ({"loss": "mae"}, "loss was 'mse'"),
+        ({"seed": 2}, "seed was 1"),
+        ({"arch_seq": [1]}, r"arch_seq was \[2\]"),
+        ({"job_id": None}, "needs the trial's log_dir and job_id"),
+    ],
+)
+def test_resuming_as_another_trial_is_refused_and_changes_nothing(tmp_path, changes, message):
+    keys = {"log_dir": tmp_path, "job_id": 0, "resume": True, "arch_seq": [2]}
+    folder = evaluate(config(**keys)).directory
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(ConfigError, match=message):
+        evaluate(config(**keys | changes))
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    settings = config(log_dir=tmp_path, job_id=0, resume=True)
+    path = evaluate(settings).directory / "checkpoint.npz"
+    path.write_bytes(path.read_bytes()[:999])
+    with pytest.raises(StorageError, match=r"checkpoint\.npz"):
+        evaluate(settings)
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+TREES = st.recursive(
+    SCALARS | st.sets(SCALARS),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(SCALARS, inner),
+    max_leaves=12,
+)
+
+
+@given(TREES)
+def test_a_checkpoint_gives_back_what_it_was_given(tmp_path_factory, tree):
+    path = tmp_path_factory.getbasetemp() / "tree.npz"
+    rng = np.random.default_rng(1)
+    write_checkpoint(path, {"tree": tree, "rng": rng, "recent": collections.deque([1], 2)})
+    state = read_checkpoint(path)
+    assert (state["tree"], state["recent"].maxlen) == (tree, 2)
+    assert state["rng"].random() == rng.random()
