@@ -1,5 +1,6 @@
 """Settings as plain data: functions and classes by name, and objects by what they hold."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -52,8 +53,14 @@ def _contents(value: Any) -> dict[str, Any]:
     if hasattr(value, "shape"):  # data has a fingerprint of its own
         return {"shape": list(value.shape)}
     attributes = getattr(value, "__dict__", {})
+    if hasattr(value, "trainable"):  # a layer, whose config has names that differ between runs
+        kinds: Any = str | int | float
+    else:
+        kinds = str | int | float | list | tuple | dict | np.ndarray
+        with contextlib.suppress(AttributeError, NotImplementedError, TypeError):
+            attributes = attributes | value.get_config()
     return {
         name: item
         for name, item in attributes.items()
-        if isinstance(item, str | int | float) and not name.startswith("_") and name != "name"
+        if isinstance(item, kinds) and not name.startswith("_") and name not in ("name", "fn")
     }

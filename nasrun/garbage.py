@@ -6,7 +6,9 @@ import itertools
 import threading
 from collections.abc import Iterator
 
-_FULL_COLLECTION_EVERY = 32
+from nasrun import internals
+
+_FULL_COLLECTION_EVERY = 24
 _trials = itertools.count(1)
 _lock = threading.Lock()
 
@@ -26,6 +28,7 @@ def collecting_only_new_objects() -> Iterator[None]:
     finally:
         if ours:
             if next(_trials) % _FULL_COLLECTION_EVERY == 0:
+                internals.clear_kernel_cache()  # it keeps a kernel for each shape it has seen
                 gc.unfreeze()  # freezing resets the counts that would trigger one by itself
             gc.collect()
             gc.unfreeze()

@@ -74,6 +74,6 @@ def replace_moments(layer: keras.layers.BatchNormalization, moments: Callable[..
     layer._moments = moments
 
 
-def nested_layers(model: keras.Model) -> list[keras.Layer]:
+def nested_layers(model: keras.Layer) -> list[keras.Layer]:
     """Return every layer inside a model, at any depth."""
     return list(model._flatten_layers(include_self=False))

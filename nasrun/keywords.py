@@ -22,12 +22,26 @@ def keyword_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parame
     }
 
 
+def takes_any_keyword(function: Callable[..., Any]) -> bool:
+    """Return whether a function has `**kwargs`."""
+    parameters = inspect.signature(function).parameters.values()
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+
+def _as_meant(value: Any, parameter: inspect.Parameter) -> Any:
+    """Drivers pass whole floats for integers, and JSON drops the point from whole floats."""
+    if type(value) is float and value.is_integer():
+        wants_int = parameter.annotation in (int, "int") or type(parameter.default) is int
+        return int(value) if wants_int else value
+    return float(value) if type(value) is int and type(parameter.default) is float else value
+
+
 class Keywords:
     """Hands a user's own hyperparameters to whatever has a parameter of that name."""
 
     def __init__(self, own: Mapping[str, Any]) -> None:
         self._own = own
-        self._taken: set[str] = set()
+        self.taken: list[str] = []
         self._offered: set[str] = set()
 
     def bind(
@@ -44,10 +58,12 @@ class Keywords:
         free = {name for name in names if name not in given and name != "seed"}
         taken = {name: value for name, value in self._own.items() if name in free}
         self._offered |= free
-        self._taken |= set(taken)
+        self.taken += taken
         keywords = {**(defaults or {}), **taken, **given}
-        takes_any = any(item.kind is item.VAR_KEYWORD for item in signature.parameters.values())
-        if not takes_any and (unknown := [name for name in given if name not in names]):
+        for name in keywords.keys() & set(names):
+            keywords[name] = _as_meant(keywords[name], signature.parameters[name])
+        unknown = [name for name in given if name not in names]
+        if unknown and not takes_any_keyword(function):
             raise ConfigError(
                 f"{name_of(function)} has no option {unknown[0]!r}. {suggest(unknown[0], names)}"
             )
@@ -60,7 +76,7 @@ class Keywords:
     def check_all_taken(self, built_in: Collection[str]) -> None:
         """Refuse a hyperparameter that nothing uses: it is misspelt, or searched in vain."""
         for name in self._own:
-            if name not in self._taken:
+            if name not in self.taken:
                 raise ConfigError(
                     f"Nothing uses the hyperparameter {name!r}: it is not a setting, and not a "
                     "free parameter of the space, loader, augmenter, loss or a callback. "

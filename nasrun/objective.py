@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nasrun.config import Penalty
-from nasrun.errors import ConfigError
-from nasrun.keywords import name_of
+from nasrun.errors import ConfigError, suggest
+from nasrun.keywords import Keywords, name_of
 from nasrun.records import TOTALS, Mode, Record, Records
 from nasrun.result import History, Status
 
@@ -69,14 +69,37 @@ class CallableObjective:
         return None
 
     def value(self, history: History, epoch: int) -> float:
-        # The function may change what it gets, and the history is still being written.
-        own = {key: list(item) if type(item) is list else item for key, item in history.items()}
-        return float(self.function(own))
+        # It ends at `epoch`, so that history[key][-1] belongs to the weights that count.
+        own = {
+            key: item[: epoch + 1] if _is_series(key, item) else item
+            for key, item in history.items()
+        }
+        try:
+            return float(self.function(own))
+        except KeyError as error:
+            raise ConfigError(
+                f"The objective {name_of(self.function)} reads {error}, which is not in the "
+                f"history. {suggest(error.args[0], history, 'Recorded')}"
+            ) from error
+
+
+def _is_series(key: str, item: object) -> bool:
+    return type(item) is list and key not in ("y_true", "y_pred")
+
+
+def refuse_loss_as(objective: Objective, reason: str) -> None:
+    """Refuse an objective that is a loss, where its values cannot be compared for `reason`."""
+    if objective.record and objective.record.metric == "loss":
+        raise ConfigError(
+            f"The objective {objective.record.name!r} is a loss, but {reason}. Its values cannot "
+            "be compared between trials: use a metric as the objective."
+        )
 
 
 def parse_objective(objective: str | Callable[[History], float], records: Records) -> Objective:
     """Return the objective that a config names, refusing one that would reward the worst."""
     if callable(objective):
+        Keywords({}).bind(objective, {}, positional=1)
         return CallableObjective(objective)
     match = _GRAMMAR.fullmatch(objective)
     if match is None:

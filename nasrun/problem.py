@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import ConfigSpace as cs
 import numpy as np
 
-from nasrun.config import Config, ConfigLike, Hyperparameters, refuse_known_mistakes
+from nasrun.config import Config, ConfigLike, refuse_known_mistakes
 from nasrun.declaration.decisions import PREFIX, Decisions
 from nasrun.declaration.points import active_values
 from nasrun.declaration.ranges import Range, make_range
@@ -266,21 +266,15 @@ class Problem:
 
     def _everything_searched(self) -> tuple[cs.ConfigurationSpace, Decisions]:
         if self._searched is None:
-            from nasrun.training.recipe import Recipe
+            from nasrun.training.variants import OptionCounter
 
-            task = self._load_task()
-
-            def count_options(values: dict[str, Any]) -> list[int]:
-                make_space = Recipe(self._preview(values)).make_space
-                space = make_space(task.input_shape, task.output_shape, self._declared.get("seed"))
-                return [last + 1 for _, last in space.choices()]
-
+            counter = OptionCounter(self._preview, self._declared.get("seed"))
             reaching = [
                 self._ranges[name]
                 for name, places in self.space.get("searched", {}).items()
-                if any(map(_may_reach_space, places))
+                if any(map(counter.may_depend_on, places))
             ]
-            decisions = Decisions(count_options, reaching)
+            decisions = Decisions(counter, reaching)
             self._searched = self._new_space(decisions), decisions
         return self._searched
 
@@ -295,11 +289,6 @@ class Problem:
         """Return settings that are enough to build the space, also before a loss is declared."""
         config = fill(self.space, self.default_hp_configuration | values)
         return Config.parse({"loss": "mse", "objective": "-n_parameters"} | config)
-
-
-def _may_reach_space(place: list[Any]) -> bool:
-    is_own = place[0] == "hyperparameters" and place[1] not in Hyperparameters.keys()
-    return place[0] == "search_space" or is_own
 
 
 def _show(value: Any) -> str:

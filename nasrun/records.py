@@ -31,7 +31,7 @@ _UNIT_SCORE = re.compile(r".*(accuracy|iou)|auc|auroc|aucpr|f\w+_score|(prec|rec
 _OTHER_SCORE = re.compile(r"r2|cosine_similarity|.*_correlation|true_.*")
 _COST = re.compile(
     r".*(error|entropy|hinge|perplexity)|r?mse|mae|huber|poisson|kl_divergence|false_.*"
-    r"|loss|time|training_time|n_parameters"
+    r"|(other_)?loss|time|training_time|n_parameters"
 )
 _OUTPUT_PREFIX = re.compile(r"^(val_)?output_\d+_")
 _PREFIX = re.compile(r"^(val_)?(output_\d+_)?")

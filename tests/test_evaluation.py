@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import json
 import math
 import os
@@ -22,7 +23,7 @@ import tensorflow as tf
 from problems import Dense, classifier, config, curves, regression, split, stack, with_targets
 
 from nasrun import ConfigError, DataError, evaluate, run
-from nasrun.search_spaces import operation
+from nasrun.search_spaces import Operation, operation
 
 AS_JSON = {
     "load_data": {"func": "problems.regression", "kwargs": {"rows": 600}},
@@ -117,6 +118,11 @@ def test_a_result_is_complete_frozen_and_picklable():
         result.objective = 1
 
 
+class AppliesTensorFlow(Operation):
+    def __call__(self, inputs, **kwargs):
+        return tf.nn.relu(inputs[0])
+
+
 def hyper(**settings):
     return {"hyperparameters": settings}
 
@@ -176,6 +182,10 @@ def test_a_mistake_is_refused_before_the_data_is_loaded(keys, message):
     ("settings", "message"),
     [
         (config(arch_seq=[]), "0 values"),
+        (config(space=stack(Dense(1, activaton="relu"))), "activaton"),
+        (config(space=stack(Dense(1), AppliesTensorFlow())), "keras.ops"),
+        (config(metrics=["r2", lambda y_pred: 0]), "too many positional"),
+        (config(objective=lambda history: history["val_R2"]), "Did you mean 'val_r2'"),
         (config(arch_seq=[5]), "options 0 to 4"),
         (config(loss={"output_1": "mse"}), "no output"),
         (config(loss_weights=[1, 2]), "2 loss_weights"),
@@ -273,3 +283,19 @@ def test_ctrl_c_is_not_swallowed():
 
     with pytest.raises(KeyboardInterrupt):
         evaluate(config(hyperparameters={"num_epochs": 10**6}), interrupt_soon)
+
+
+def test_trials_of_varying_widths_leave_no_model_or_graph_behind():
+    def census():
+        gc.collect()
+        kinds = keras.Layer | keras.Variable | tf.Graph | tf.Variable
+        return sum(issubclass(type(each), kinds) for each in gc.get_objects())
+
+    def train(widths):
+        for width in widths:
+            assert evaluate(config(space=stack(Dense(width, "swish"), Dense(1)))).status == "ok"
+
+    train(range(1, 3))
+    before = census()
+    train(range(3, 9))
+    assert census() <= before

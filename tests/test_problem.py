@@ -8,7 +8,14 @@ import pytest
 from problems import curves
 
 from nasrun import ConfigError, Problem, evaluate
-from nasrun.search_spaces import DenseSkipCoSpace, FeedForwardSpace
+from nasrun.preprocessing import minmaxscaler, stdscaler
+from nasrun.search_spaces import (
+    DenseSkipCoSpace,
+    FeedForwardSpace,
+    OneLayerSpace,
+    SearchSpace,
+    VariableNode,
+)
 
 
 @pytest.fixture
@@ -227,3 +234,62 @@ def test_the_space_can_be_built_before_a_loss_is_declared():
     problem.load_data(problems.regression)
     problem.search_space(FeedForwardSpace, num_layers=2)
     assert problem.build_search_space().choices() == [(0, 10), (0, 10)]
+
+
+@pytest.mark.parametrize("searched", ["delta", "preprocessing", "head"])
+def test_a_loss_whose_units_vary_cannot_be_the_objective(problem, searched):
+    def heads(input_shape, output_shape):
+        space, head = SearchSpace(input_shape, output_shape), VariableNode()
+        head.add_op(problems.Dense(1))
+        head.add_op(problems.Dense(1, "relu"))
+        space.connect(space.input_nodes[0], head)
+        return space
+
+    problem.loss("huber")
+    problem.preprocessing(stdscaler)
+    problem.objective("-val_loss")
+    assert evaluate(problem.gen_config()).status == "ok"
+    if searched == "delta":
+        problem.add_hyperparameter((0.1, 9.0), "delta")
+    elif searched == "head":
+        problem.search_space(heads)
+    else:
+        problem.preprocessing(problem.add_hyperparameter([stdscaler, minmaxscaler], "scaler"))
+    with pytest.raises(ConfigError, match="cannot be compared"):
+        evaluate(problem.gen_config())
+
+
+def test_a_searched_rate_that_a_warmup_callback_overrides_is_refused(problem):
+    problem.add_hyperparameter((1e-4, 0.1), "learning_rate")
+    warmup = {"n_replicas": 2, "initial_lr": 0.01}
+    problem.hyperparameters(callbacks={"LearningRateWarmupCallback": warmup})
+    with pytest.raises(ConfigError, match="initial_lr"):
+        evaluate(problem.gen_config())
+
+
+def test_a_searched_loader_may_change_the_decisions(problem):
+    def load(inputs):
+        return [([x] * inputs, y) for x, y in problems.regression()]
+
+    problem.load_data(load, inputs=problem.add_hyperparameter((1, 3), "inputs"))
+    problem.search_space(OneLayerSpace)
+    for point in problem.configuration_space().sample_configuration(9):
+        assert len(problem.to_config(point)["arch_seq"]) == point["inputs"]
+
+
+def test_rounded_and_whole_floats_from_drivers_are_understood(problem):
+    problem.add_hyperparameter((1e-4, 0.1), "learning_rate")
+    problem.add_hyperparameter([0.001, 0.01], "epsilon")
+    config = problem.gen_config(None, np.array([0.01, 0.1], "float32"))
+    assert config["hyperparameters"] == {"epsilon": 0.01, "learning_rate": 0.1}
+    config["search_space"]["kwargs"]["num_layers"] = 1.0
+    assert len(evaluate(config).arch_seq) == 2
+
+
+def test_a_space_that_passes_its_keywords_on_gets_the_seed(problem):
+    class Own(FeedForwardSpace):
+        def __init__(self, input_shape, output_shape, **kwargs):
+            super().__init__(input_shape, output_shape, **kwargs)
+
+    problem.search_space(Own)
+    assert problem.build_search_space(seed=42).seed == 42

@@ -12,6 +12,12 @@ from nasrun.artifacts.files import FORMAT, checked_format, replacing
 from nasrun.errors import StorageError, describe
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+_MAPPINGS: dict[str, Any] = {
+    "dict": dict,
+    "OrderedDict": collections.OrderedDict,
+    "Counter": collections.Counter,
+}
+_FACTORIES: dict[str, Any] = _SEQUENCES | _MAPPINGS | {"int": int, "float": float}
 
 
 def can_store(value: Any) -> bool:
@@ -48,8 +54,10 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
         return {"float": repr(value)}
     if type(value) in _SEQUENCES.values():
         return {type(value).__name__: [_encode(item, arrays) for item in value]}
-    if type(value) is dict:
-        return {"dict": [_encode(pair, arrays) for pair in value.items()]}
+    if type(value) in _MAPPINGS.values():
+        return {type(value).__name__: [_encode(pair, arrays) for pair in value.items()]}
+    if type(value) is collections.defaultdict and value.default_factory in _FACTORIES.values():
+        return {"defaultdict": _encode((value.default_factory.__name__, dict(value)), arrays)}  # type: ignore[union-attr]
     if type(value) is collections.deque:
         return {"deque": _encode((list(value), value.maxlen), arrays)}
     if type(value) is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
@@ -74,4 +82,8 @@ def _decode(node: Any, arrays: Any) -> Any:
         generator = np.random.default_rng()
         generator.bit_generator.state = _decode(content, arrays)
         return generator
-    return (_SEQUENCES | {"dict": dict})[kind](_decode(item, arrays) for item in content)
+    if kind == "defaultdict":
+        factory, items = _decode(content, arrays)
+        return collections.defaultdict(_FACTORIES[factory], items)
+    items = [_decode(item, arrays) for item in content]
+    return _MAPPINGS[kind](dict(items)) if kind in _MAPPINGS else _SEQUENCES[kind](items)

@@ -45,17 +45,17 @@ class TrialFolder:
             return
         self._record = strict(as_data(self._record | facts))
         if self.stored:
-            self._check_resumable()
+            self._check_resumable(self.path / HISTORY)
         if self._record.keys() >= self.stored.keys():
             write_json(self.path / CONFIG, self._record)
 
-    def _check_resumable(self) -> None:
+    def _check_resumable(self, history: Path) -> None:
         shared = [key for key in self._record if key in self.stored]
         old, new = (_essentials(each, shared) for each in (self.stored, self._record))
         changes = list(differences(old, new))
-        epochs = self.stored["config"].get("hyperparameters", {}).get("num_epochs", 1)
-        if self._epochs < epochs:
-            changes.append(f"num_epochs was {epochs}, and can only grow.")
+        trained = len(history.read_bytes().splitlines()) - 1 if history.exists() else 0
+        if self._epochs < trained:
+            changes.append(f"num_epochs is {self._epochs}, but {trained} epochs are trained.")
         if changes:
             raise ConfigError(f"Cannot resume {self.path}, because {' '.join(changes)}")
 

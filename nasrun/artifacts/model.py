@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -97,8 +98,16 @@ def load_model(
         StorageError: If there is no model, or it needs objects that were not given.
     """
     directory, trusted = Path(directory), dict(custom_objects or {})
-    if not (directory / MODEL).exists():
-        raise StorageError(f"{directory} holds no {MODEL}. {_why_no_model(directory)}")
+    result = read_json(directory / RESULT) if (directory / RESULT).exists() else None
+    ending = result and f"Its trial ended as {result['status']!r}. {result['error'] or ''}".strip()
+    for name in (MODEL, PREPROCESSING):
+        if not (directory / name).exists():
+            reason = ending or "It is not the folder of a finished trial."
+            raise StorageError(f"{directory} holds no {name}. {reason}")
+    if result and result["status"] != "ok":
+        warnings.warn(
+            f"The model in {directory} is from before it was resumed. {ending}", stacklevel=2
+        )
     record = read_json(directory / PREPROCESSING)
     try:
         with Sandbox(0):
@@ -129,9 +138,15 @@ def load_model(
 def save_model(
     directory: Path, model: keras.Model, data: Dataset, targets: Sequence[Target]
 ) -> str:
-    """Write the model and its preprocessing. Return why only its weights were, if so."""
+    """Write the model and its preprocessing. Return what could not be written, if anything."""
+    troubles = []
     try:
         write_json(directory / PREPROCESSING, _preprocessing(directory, data, targets))
+    except StorageError:
+        raise
+    except Exception as error:
+        troubles.append(f"The preprocessing cannot be saved. {describe(error)}")
+    try:
         with uncompiled(model), replacing(directory / MODEL) as partial:
             model.save(partial)
     except StorageError:
@@ -139,8 +154,10 @@ def save_model(
     except Exception as error:  # such as a user's layer without get_config
         with uncompiled(model), replacing(directory / WEIGHTS) as partial:
             model.save_weights(partial)
-        return f"The model cannot be saved, so its weights are in {WEIGHTS}. {describe(error)}"
-    return ""
+        troubles.append(
+            f"The model cannot be saved, so its weights are in {WEIGHTS}. {describe(error)}"
+        )
+    return " ".join(troubles)
 
 
 def write_summary(directory: Path, model: keras.Model) -> None:
@@ -178,13 +195,6 @@ def _preprocessing(directory: Path, data: Dataset, targets: Sequence[Target]) ->
         for index, target in enumerate(targets)
     ]
     return {"inputs": inputs, "outputs": outputs}
-
-
-def _why_no_model(directory: Path) -> str:
-    if not (directory / RESULT).exists():
-        return "It is not the folder of a finished trial."
-    result = read_json(directory / RESULT)
-    return f"Its trial ended as {result['status']!r}. {result['error'] or ''}".strip()
 
 
 def _target(record: dict[str, Any]) -> Target:

@@ -37,9 +37,9 @@ def write_result(directory: Path, result: Result) -> None:
     record["versions"] = _versions()
     if (directory / RESULT).exists():
         previous = read_json(directory / RESULT)
-        previous.pop("history")  # the new one begins with it
         record["earlier"] = [*previous.pop("earlier", []), previous]
-    write_history(directory, result.history)
+    if "loss" in result.history:  # a resumed trial may fail before it has read its checkpoint
+        write_history(directory, result.history)
     write_json(directory / RESULT, record)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nasrun.artifacts.files import replacing, storage_errors
 from nasrun.data.transforms import Affine, Fitted, Transform
-from nasrun.errors import StorageError
+from nasrun.errors import StorageError, describe
 
 _HARMLESS = {"numpy.dtype"}
 
@@ -22,6 +22,8 @@ def store_transform(transform: Transform | None, directory: Path, name: str) -> 
 
         with replacing(directory / f"{name}.skops") as partial:
             skops.io.dump(transform.transformer, partial)
+            if any("<lambda>" in each for each in skops.io.get_untrusted_types(file=partial)):
+                raise ValueError("It holds a lambda. Define that function with `def`.")
         return "skops"
     return None
 
@@ -43,4 +45,9 @@ def restore_transform(
                 f"{path} uses {unknown}, which loading would import and run. If you trust them, "
                 "pass each in custom_objects, as in load_model(directory, {'MyScaler': MyScaler})."
             )
-        return Fitted(skops.io.load(path, trusted=needed))
+        try:
+            return Fitted(skops.io.load(path, trusted=needed))
+        except (ImportError, AttributeError) as error:
+            raise StorageError(
+                f"{path} needs {needed} at the top level of those modules. {describe(error)}"
+            ) from error

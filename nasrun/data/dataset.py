@@ -1,6 +1,7 @@
 """A problem's data: checked, with its preprocessing fitted, and ready for any number of trials."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -31,12 +32,14 @@ class Dataset:
     Attributes:
         transforms: The preprocessing of each input.
         is_transformed: Whether the splits already hold the preprocessed inputs.
+        is_repeatable: False for a stream that shuffles or changes itself with each pass.
     """
 
     splits: list[Split]
     surveys: list[Survey]
     transforms: list[Transform | None]
     is_transformed: bool
+    is_repeatable: bool = True
     _target_scalers: dict[int, Transform | None] = field(default_factory=dict)
 
     @property
@@ -95,6 +98,11 @@ def prepare(splits: list[Split], make: MakeTransformer | None) -> Dataset:
         fits = make is not None and array.values.dtype.kind == "f"  # integers may be ids
         with _blaming([split.whole.inputs[index] for split in in_arrays], array.name):
             transforms.append(_fit(make, splits[0], "inputs", index) if make and fits else None)
+    if make is not None and not any(transforms):
+        logging.getLogger("nasrun").warning(
+            "The preprocessing applies to no input, because integers may be ids. To have them "
+            "scaled, return floats from the loader."
+        )
     size = sum(array.values.nbytes for split in in_arrays for array in split.whole.inputs)
     if incremental and (size > LARGE_BYTES or len(in_arrays) < len(splits)):
         return Dataset(splits, surveys, transforms, is_transformed=False)

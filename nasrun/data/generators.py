@@ -1,6 +1,5 @@
 """DeepHyper's dict of Python generators, as streams."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,9 +35,9 @@ class GeneratorStream:
             raise DataError(f"{self._size_name} is a number of examples. Received: {self._size!r}.")
 
     def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
-        items, missing, wanted = iter(self._start()), int(self._size), 1
+        items, missing = iter(self._start()), int(self._size)
         while missing:
-            if not (parts := self._next_items(items, min(wanted, missing))):
+            if not (parts := self._next_items(items, missing)):
                 raise DataError(
                     f"{self.name} ended after {self._size - missing:,} examples, but "
                     f"{self._size_name} is {self._size:,}."
@@ -46,17 +45,20 @@ class GeneratorStream:
             join = np.concatenate if self._batched else np.stack
             arrays = [join(column)[:missing] for column in zip(*parts, strict=True)]
             missing -= len(arrays[0])
-            wanted = rows_per_block(sum(array[0].size for array in arrays))
             yield keras.tree.pack_sequence_as(self._structure, self._as_declared(arrays))
 
-    def _next_items(self, items: Iterator[Any], rows: int) -> list[list[Any]]:
-        parts = []
-        for item in itertools.islice(items, rows):
-            # Copied, because a generator may fill the same array again and again.
+    def _next_items(self, items: Iterator[Any], missing: int) -> list[list[Any]]:
+        """Return the arrays of enough items to fill a block, or to end the epoch."""
+        parts: list[list[Any]] = []
+        for item in items:
             leaves, self._structure = _split_item(item)
+            # Copied, because a generator may fill the same array again and again.
             parts.append([np.array(leaf) for leaf in leaves])
-            rows -= len(leaves[0]) if self._batched else 1
-            if rows <= 0:
+            rows = len(leaves[0]) if self._batched else 1
+            if len(parts) == 1:
+                missing = min(missing, rows_per_block(sum(each.size for each in parts[0]) // rows))
+            missing -= rows
+            if missing <= 0:
                 break
         return parts
 

@@ -11,6 +11,7 @@ from nasrun.data.blocks import ArraySplit, Block, Split, outline, read_block
 from nasrun.data.dataset import Dataset, prepare
 from nasrun.data.pipelines import PipelineStream
 from nasrun.data.streams import StreamSplit
+from nasrun.data.survey import SAMPLE_ROWS, Survey, survey
 from nasrun.data.tfrecords import TFRecords
 from nasrun.data.transforms import MakeTransformer
 from nasrun.errors import DataError, NasrunError, describe, suggest
@@ -42,9 +43,20 @@ class Loader:
                 name = name_of(self.function)
                 raise DataError(f"The loader {name} fails. {describe(error)}") from error
             train, valid = self._parts(loaded)
-            first = self._split(train, "train", None)
-            like = next(first.blocks()).head(1)
-            return prepare([first, self._split(valid, "valid", like)], self.preprocess)
+            splits = [self._split(train, "train", None)]
+            first_rows = next(splits[0].blocks()).head(SAMPLE_ROWS)
+            splits.append(self._split(valid, "valid", first_rows))
+            data = prepare([self._cached(split) for split in splits], self.preprocess)
+            if isinstance(splits[1], StreamSplit):
+                _check_steady(splits[1], None if self.caches else data.surveys[1])
+        again = zip(first_rows.arrays, data.surveys[0].sample.arrays, strict=True)
+        data.is_repeatable = self.caches or all(
+            ours.values.tobytes() == theirs.values.tobytes() for ours, theirs in again
+        )
+        return data
+
+    def _cached(self, split: Split) -> Split:
+        return split.in_memory() if self.caches and isinstance(split, StreamSplit) else split
 
     def _parts(self, loaded: Any) -> list[Any]:
         if isinstance(loaded, Mapping) and loaded.keys() & set(generators.KEYS):
@@ -64,7 +76,20 @@ class Loader:
         if isinstance(given, tf.data.Dataset):
             given = PipelineStream(given, name, self.batched)
         if isinstance(given, PipelineStream | TFRecords | generators.GeneratorStream):
-            stream = StreamSplit(given, name, like)
-            return stream.in_memory() if self.caches else stream
+            return StreamSplit(given, name, like)
         block = read_block(given, name)
         return ArraySplit(block if like is None else block.aligned_with(like))
+
+
+def _check_steady(valid: StreamSplit, first: Survey | None) -> None:
+    """Refuse validation rows that change between passes: they may be training rows too."""
+
+    def read() -> Survey:
+        return survey(valid, ordered=False, checks_inputs=False)
+
+    if (first or read()).checksum != read().checksum:
+        raise DataError(
+            "The validation stream gives other rows each time it is read, so scores would mean "
+            "nothing. Keep random ops out of it. To split a shuffled dataset with take and skip, "
+            "pass reshuffle_each_iteration=False, or the two parts will mix."
+        )

@@ -32,11 +32,11 @@ class StreamSplit:
         self._stream, self._name, self._like = stream, name, like
         self.rows = self.row_size = 0
 
-    def blocks(self, seed: tuple[int, ...] = (0,), shuffles: bool = False) -> Iterator[Block]:
+    def blocks(self, seed: tuple[int, ...] = (0, 0), shuffles: bool = False) -> Iterator[Block]:
         # A generator that draws from the global random state repeats with the trial's seed.
         sandbox = Sandbox(*seed)
         reader = self._stream.read(np.random.default_rng(seed) if shuffles else None)
-        rows = 0
+        rows, began = 0, None
         while True:
             try:
                 with sandbox:
@@ -49,7 +49,14 @@ class StreamSplit:
             if given is None:
                 break
             block = read_block(given, self._name, rows)
-            self._like = self._like or block.head(1)
+            began = began or block.head(1)
+            self._like = self._like or began
+            for array, first_rows in zip(block.inputs, began.inputs, strict=False):
+                if array.values.dtype.kind == "f" != first_rows.values.dtype.kind:
+                    raise DataError(
+                        f"{array.name} began as integers, but has floats from about row {rows:,}. "
+                        "Yield one type, or declare it in 'types'."
+                    )
             rows += len(block)
             yield block.aligned_with(self._like)
         if not rows or self.rows not in (0, rows):

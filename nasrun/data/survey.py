@@ -11,6 +11,7 @@ from nasrun.data.blocks import Block, Split
 from nasrun.errors import DataError
 
 MOST_CLASSES = 100_000
+SAMPLE_ROWS = 256
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -82,7 +83,9 @@ def survey(split: Split, ordered: bool, checks_inputs: bool) -> Survey:
     found = None
     for block in split.blocks():
         if found is None:
-            found = Survey(block.head(256), [TargetSummary(array.name) for array in block.targets])
+            found = Survey(
+                block.head(SAMPLE_ROWS), [TargetSummary(array.name) for array in block.targets]
+            )
         for array in block.inputs if checks_inputs else ():
             check_finite(array)
         for summary, array in zip(found.targets, block.targets, strict=True):

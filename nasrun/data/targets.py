@@ -55,6 +55,13 @@ class Target:
             return (indices == np.arange(self.shape[-1])).astype(dtype)
         return truth.astype(dtype, copy=False)
 
+    def for_users(self, dense: Any) -> Any:
+        """Return a dense array or tensor as a user's function gets it: labels as class indices."""
+        if self.kind != "classes" or not self.labelled:
+            return dense
+        indices = (dense @ np.arange(self.shape[-1], dtype=np.float32)[:, None])[..., 0]
+        return indices if indices.ndim > len(self.given_shape) else indices[..., None]
+
     def for_network(self, truth: Array) -> Array:
         if self.scaler is None:
             return self.dense(truth, np.float32)
@@ -87,7 +94,11 @@ class Target:
 
 
 def read_target(
-    sample: NamedArray, splits: list[TargetSummary], labels: Labels | None, classifies: bool
+    sample: NamedArray,
+    splits: list[TargetSummary],
+    labels: Labels | None,
+    classifies: bool,
+    open_minded: bool,
 ) -> Target:
     """Return what one target is.
 
@@ -95,7 +106,8 @@ def read_target(
         sample: Some of its training rows.
         splits: Its summary in the training split, then in the validation split.
         labels: What the loss asks for.
-        classifies: Whether a metric needs classes, which makes whole numbers labels.
+        classifies: Whether a metric needs classes.
+        open_minded: Whether that is enough to make a column of whole numbers labels.
     """
     shape = sample.values.shape[1:]
     target = Target("values", shape, () if sample.was_flat else shape)
@@ -125,7 +137,7 @@ def read_target(
         return _from_labels(target, splits, binary=True)
     if unit and whole:
         return replace(values, kind="binary", classes=(0, 1))
-    if classifies and whole and shape == (1,):
+    if classifies and open_minded and whole and shape == (1,):
         return _from_labels(target, splits, binary=False)
     return values
 

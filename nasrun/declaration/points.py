@@ -1,5 +1,6 @@
 """Checks a point of a ConfigSpace, whichever driver it comes from."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperpar
 from nasrun.declaration.ranges import Range, listed_values
 from nasrun.errors import ConfigError, suggest
 from nasrun.nested import plain
+
+_FLOAT32 = 2e-7  # a driver may round a value, or take exp(log(high)) past high
 
 
 def active_values(space: cs.ConfigurationSpace, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,13 +37,17 @@ def active_values(space: cs.ConfigurationSpace, values: Mapping[str, Any]) -> di
 def _checked(searched: Range, value: Any) -> Any:
     """Return the value with the type that was declared."""
     if not isinstance(searched, NumericalHyperparameter):
-        for choice in listed_values(searched, int(searched.size)) or []:
-            if choice is value or choice == value:
-                return choice
+        choices = listed_values(searched, int(searched.size)) or []
+        equal = [choice for choice in choices if choice is value or choice == value]
+        numbers = [choice for choice in choices if type(choice) is type(value) is float]
+        if found := equal or [
+            each for each in numbers if math.isclose(each, value, rel_tol=_FLOAT32)
+        ]:
+            return found[0]
     elif type(value) in (int, float):
         whole = isinstance(searched, IntegerHyperparameter)
         low, high = float(searched.lower), float(searched.upper)
-        slack = 1e-9 * max(abs(low), abs(high))  # a driver's exp(log(high)) may pass high
-        if low - slack <= value <= high + slack and not (whole and value % 1):
+        inside = low - _FLOAT32 * abs(low) <= value <= high + _FLOAT32 * abs(high)
+        if (low <= value <= high and not value % 1) if whole else inside:
             return int(value) if whole else min(max(float(value), low), high)
     raise ConfigError(f"{value!r} is not a value of the searched {searched}.")

@@ -100,11 +100,12 @@ def _misfit(activation: str, shape: tuple[int, ...], output: Output) -> str:
         )
     low, high = _SQUASHING.get(activation, (-np.inf, np.inf))
     reaches = low - 1e-6 <= target.bounds[0] and target.bounds[1] <= high + 1e-6
-    if loss.kind and not loss.allows_any_shape and not reaches:
+    if shape == target.shape and not reaches:
         return (
             f"is a {activation}, which stays in [{low}, {high}], but the target runs from "
             f"{target.bounds[0]:g} to {target.bounds[1]:g}. For a regression, pass regression=True "
-            "to the space. For classes, use a cross-entropy."
+            "to the space. For classes, use a cross-entropy, or with your own loss the metric "
+            "'acc'."
         )
     if loss.kind and activation == "softmax" and not target.sums_to_one:
         return "is a softmax, whose values add up to 1, but those of the target do not."

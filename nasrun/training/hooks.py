@@ -60,7 +60,9 @@ class Hooks:
             network.model.optimizer = optimizer
         for callback in callbacks:
             callback.set_model(self._stand_in if type(callback) in _LIGHT else network.model)
-            callback.set_params(dict(params))
+            # Told which epoch is the last, it would drop the raw weights that an extension needs.
+            swaps = isinstance(callback, keras.callbacks.SwapEMAWeights)
+            callback.set_params(params | ({"epochs": 0} if swaps else {}))
 
     @property
     def stopped(self) -> bool:
@@ -89,6 +91,12 @@ class Hooks:
                     )
         if (rate := float(self._optimizer.learning_rate)) != shown:
             self.rate_factor = rate / planned_rate
+
+    def swap_back(self) -> None:
+        """Undo `SwapEMAWeights`, so that the optimizer finds its averages where it left them."""
+        for callback in self.callbacks:
+            if isinstance(callback, keras.callbacks.SwapEMAWeights):
+                callback.on_epoch_begin(0)
 
     def close_files(self) -> None:
         """Let the loggers close their files, when the training ends in an error."""

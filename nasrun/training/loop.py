@@ -153,6 +153,7 @@ class Loop:
 
     def end(self, logs: Logs) -> None:
         """End the training. Callbacks may now restore earlier weights."""
+        self.hooks.swap_back()
         if self._optimizer.built:
             self._optimizer.finalize_variable_values(self.network.weights.buffers)
         self.hooks.call("on_train_end", self._planned_rate(-1), dict(logs))

@@ -19,6 +19,7 @@ _CLASSES: dict[str, Any] = {
     if inspect.isclass(cls) and cls is not keras.losses.Loss
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
+_SPARSE = tuple(cls for name, cls in _CLASSES.items() if name.startswith("sparse_"))
 _DIFFERENCES = {"mse", "mae", "huber", "log_cosh_error"}
 _ANY_SHAPE = {"circle", "ctc"}
 _ACROSS_ROWS = {"dice", "tversky", *_ANY_SHAPE}
@@ -35,6 +36,8 @@ class Loss:
     @property
     def labels(self) -> Labels | None:
         """The kind of labels that it needs."""
+        if isinstance(self.function, _SPARSE):  # a user's subclass
+            return "sparse"
         if self.kind.startswith("categorical") or self.kind == "kl_divergence":
             return "sparse" if self.declared_sparse else "categorical"
         binary = self.kind.startswith("binary") or self.kind in ("hinge", "squared_hinge")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nasrun.data.arrays import Array
+from nasrun.data.targets import Target
 from nasrun.records import output_prefix
 from nasrun.training.outputs import Output
 from nasrun.training.tallies import WholeSetTally
@@ -75,6 +76,16 @@ class Measures:
         if not self._kept:
             return {}
         truths, predictions = zip(*(tally.rows() for tally in self._kept), strict=True)
+        truths = tuple(
+            _labels(each.target, truth) for each, truth in zip(self._outputs, truths, strict=True)
+        )
         if len(truths) == 1:
             return {"y_true": truths[0], "y_pred": predictions[0]}
         return {"y_true": list(truths), "y_pred": list(predictions)}
+
+
+def _labels(target: Target, dense: Array) -> Array:
+    """Return several classes as the loader's own labels, and any other target as it is."""
+    if target.kind != "classes" or not target.labelled:
+        return dense
+    return np.array(target.classes)[target.for_users(dense).astype(int)]

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from nasrun.data.arrays import Array
 from nasrun.data.targets import Target
 from nasrun.errors import ConfigError, describe, suggest
-from nasrun.keywords import name_of
+from nasrun.keywords import Keywords, name_of
 from nasrun.records import Record, canonical
 from nasrun.training.specs import name_and_options
 from nasrun.training.tallies import (
@@ -25,6 +26,9 @@ from nasrun.training.tallies import (
 )
 
 RANK_METRICS = ("auroc", "aucpr")
+_A_LOSS = "other_loss"
+_F_SCORES = ("f1_score", "f_beta_score")
+_YES_OR_NO = re.compile(r"auc|binary_(accuracy|iou)|(prec|rec|sens|spec|true_|false_).*")
 _PLAIN_R2 = ("uniform_average", 0)
 _SMALLEST_PROBABILITY = 1e-7  # where Keras clips a cross-entropy
 
@@ -94,25 +98,37 @@ class Metric:
 
     @property
     def is_users_own(self) -> bool:
-        return self.record.metric is None
+        return self.record.metric in (None, _A_LOSS)
 
     @property
     def classifies(self) -> bool:
         """Whether it makes sense only for class labels."""
-        return self.record.is_unit_score or self.record.metric in _OF_CLASSES
+        counts = bool(_YES_OR_NO.fullmatch(self.record.metric or ""))
+        return counts or self.record.is_unit_score or self.record.metric in _OF_CLASSES
 
     @property
     def takes_probabilities(self) -> bool:
         """Whether logits must be turned into probabilities for it."""
-        return self.measure is None and self.record.metric in _OF_CLASSES
+        options: Any = self._options
+        thresholds = np.ravel(options.get("threshold", options.get("thresholds")))
+        for_logits = options.get("from_logits") or any(
+            each is not None and each <= 0 for each in thresholds
+        )
+        probabilistic = self.classifies or bool(re.search("entropy|^kl_", self.record.metric or ""))
+        return probabilistic and not for_logits
+
+    @functools.cached_property
+    def _options(self) -> dict[str, Any]:
+        is_keras = isinstance(self.measure, keras.Metric) and not self.is_users_own
+        return self.measure.get_config() if is_keras else {}
 
     def check_fits(self, target: Target) -> None:
         """Refuse a metric that would give a meaningless number for this target."""
         name, metric = self.record.name, self.record.metric or ""
         if self.classifies and target.kind == "values":
             raise ConfigError(
-                f"The metric {name!r} needs class labels, but the target holds other values. "
-                "For a regression, use 'r2', 'mse' or 'mae'."
+                f"The metric {name!r} needs class labels, but this is a regression. "
+                "Use a cross-entropy, or the metric 'r2', 'mse' or 'mae'."
             )
         if "categorical" in metric and target.kind != "classes":
             raise ConfigError(
@@ -125,10 +141,29 @@ class Metric:
         metric = self.record.metric or ""
         if self.measure is None:
             return (_OF_VALUES | _OF_CLASSES)[metric](target)
-        if isinstance(self.measure, keras.Metric):
-            sparse = metric.startswith("sparse_") or metric in ("iou", "mean_iou")
-            return KerasTally(self.measure, sparse and target.kind == "classes")
-        return WholeSetTally(lambda truth, predicted: self.measure(*as_tensors(truth, predicted)))
+        measure, arrange = self.measure, functools.partial(self._arrange, target)
+        if not isinstance(measure, keras.Metric):
+            return WholeSetTally(lambda *rows: measure(*as_tensors(*arrange(*rows))))
+        if metric in _F_SCORES and target.kind == "binary" and self._options["threshold"] is None:
+            # Keras would take the largest column, which of one column is always that one.
+            measure = type(measure).from_config(self._options | {"threshold": 0.5})
+        return KerasTally(measure, arrange)
+
+    def _arrange(self, target: Target, truth: Array, predicted: Array) -> tuple[Array, Array]:
+        """Return dense rows in the form that the measure expects."""
+        metric, options = self.record.metric, self._options
+        if metric in (None, _A_LOSS):
+            return target.for_users(truth), predicted
+        if target.kind != "classes":
+            return truth, predicted
+        if metric in ("iou", "mean_iou"):
+            return truth.argmax(-1), predicted.argmax(-1) if options["sparse_y_pred"] else predicted
+        if str(metric).startswith("sparse_"):
+            return truth.argmax(-1), predicted
+        chooses = any(options.get(name) is not None for name in ("class_id", "top_k"))
+        if _YES_OR_NO.fullmatch(str(metric)) and len(target.classes) == 2 and not chooses:
+            return truth[..., 1:], predicted[..., 1:]  # flattened, both columns would count
+        return truth, predicted
 
 
 def resolve_metric(spec: Any) -> Metric:
@@ -152,9 +187,12 @@ def resolve_metric(spec: Any) -> Metric:
     if not callable(measure):
         raise ConfigError(f"A metric is a name, a Keras metric or a function. Received: {spec!r}.")
     behind = canonical(name) if name else _KERAS_NAMES.get(type(measure))
+    if isinstance(measure, keras.Loss):
+        behind = _A_LOSS
     name = name or getattr(measure, "name", None) or name_of(measure).strip("<>")
-    if options and not inspect.isclass(given):
-        measure = functools.partial(measure, **options)
+    if not isinstance(measure, keras.Metric | keras.Loss):
+        keywords = Keywords({}).bind(measure, {} if inspect.isclass(given) else options, 2)
+        measure = functools.partial(measure, **keywords)
     if behind == "r2" and (measure.class_aggregation, measure.num_regressors) == _PLAIN_R2:
         measure = None  # Keras's float32 sums lose R² for large targets
     return Metric(Record(name, behind), measure)

@@ -55,11 +55,9 @@ def make_optimizer(settings: Hyperparameters) -> keras.Optimizer:
             if name in options:
                 raise ConfigError(f"{name} is given twice: by itself, and in the optimizer.")
             options[name] = getattr(settings, name)
-    for name, value in options.items():
+    for name in options:
         if name not in parameters and cls in _CLASSES.values():
             raise ConfigError(f"{cls.__name__} has no option {name!r}. {suggest(name, parameters)}")
-        if type(value) is int and name in parameters and type(parameters[name].default) is float:
-            options[name] = float(value)
     try:
         return cls(**Keywords({}).bind(cls, options | {"learning_rate": settings.learning_rate}))
     except (TypeError, ValueError) as error:

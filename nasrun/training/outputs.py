@@ -23,6 +23,12 @@ class Output:
     class_weights: Array | None
     metrics: list[Metric]
 
+    def batch_loss(self, dense: Any, predicted: Any, weights: Any) -> Any:
+        """Trace the loss of one batch."""
+        return self.loss(
+            dense if self.loss.kind else self.target.for_users(dense), predicted, weights
+        )
+
 
 def read_class_weights(given: Any, target: Target, name: str) -> Array | None:
     """Return a weight for each class index. A class that is not named has weight 1."""

@@ -8,7 +8,7 @@ from nasrun.config import Call, Config, Hyperparameters
 from nasrun.data.loading import Loader
 from nasrun.errors import ConfigError
 from nasrun.keywords import Keywords, keyword_parameters
-from nasrun.objective import Objective, Penalties, parse_objective
+from nasrun.objective import Objective, Penalties, parse_objective, refuse_loss_as
 from nasrun.records import Records
 from nasrun.training.callback_specs import make_callbacks, resolve_monitor, split_off_warmup
 from nasrun.training.losses import Loss, resolve_loss
@@ -27,20 +27,23 @@ class Recipe:
         self.config = config
         settings = config.hyperparameters
         keywords = Keywords(settings.own)
+        preprocess = _bound(config.preprocessing, keywords) if config.preprocessing else None
+        self._losses = {
+            key: resolve_loss(spec, settings.label_smoothing, keywords)
+            for key, spec in _keyed(keyed_by_output(config.loss)).items()
+        }
+        # The preprocessing is among them because it decides the units of the target.
+        places: list[tuple[str, ...]] = [("loss",), ("loss_weights",), ("preprocessing",)]
+        places += [("hyperparameters", name) for name in ["label_smoothing", *keywords.taken]]
+        self._loss_is_searched = any(config.is_searched(*place) for place in places)
+        batched = None if settings.batch is None else not settings.batch
         self.loader = Loader(
-            _bound(config.load_data, keywords),
-            _bound(config.preprocessing, keywords) if config.preprocessing else None,
-            None if settings.batch is None else not settings.batch,
-            settings.cache_data,
+            _bound(config.load_data, keywords), preprocess, batched, settings.cache_data
         )
         self.augment = _bound(config.augment, keywords, positional=2) if config.augment else None
         self.make_space = space_maker(
             config.search_space.func, config.search_space.kwargs, keywords
         )
-        self._losses = {
-            key: resolve_loss(spec, settings.label_smoothing, keywords)
-            for key, spec in _keyed(keyed_by_output(config.loss)).items()
-        }
         self._metrics = {
             key: [resolve_metric(spec) for spec in _listed(specs)]
             for key, specs in _keyed(config.metrics).items()
@@ -74,15 +77,11 @@ class Recipe:
         return objective
 
     def _read_history(self, records: Records) -> tuple[Objective, list[dict[str, str]]]:
-        config = self.config
-        objective = parse_objective(config.objective, records)
-        changes_loss = [("loss",), ("loss_weights",), ("hyperparameters", "label_smoothing")]
-        if objective.record and objective.record.metric == "loss":
-            if any(config.is_searched(*path) for path in changes_loss):
-                raise ConfigError(
-                    f"The objective {config.objective!r} is a loss, but the loss itself is "
-                    "searched, so its values cannot be compared. Use a metric as the objective."
-                )
+        objective = parse_objective(self.config.objective, records)
+        if self._loss_is_searched:
+            refuse_loss_as(
+                objective, "the loss itself is searched, or the preprocessing of its target"
+            )
         return objective, [resolve_monitor(each, records, objective) for each in self.callbacks]
 
     def _check_searched_are_used(self) -> None:
@@ -102,6 +101,9 @@ class Recipe:
             },
             "label_smoothing": not (smooths or config.is_searched("loss"))
             and "the loss is no cross-entropy",
+            "learning_rate": self.warmup is not None
+            and not searched("callbacks")
+            and "LearningRateWarmupCallback sets the rate; pass it as initial_lr",
             "warmup_epochs": not (settings.warmup_lr or searched("warmup_lr"))
             and "warmup_lr is off",
         }

@@ -1,5 +1,6 @@
 """Makes a problem's space, and one model from it, refusing one that is too large to allocate."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import keras
 from nasrun import internals
 from nasrun.config import Limits
 from nasrun.errors import ArchitectureError, ConfigError, NasrunError, TooLargeError, describe
-from nasrun.keywords import Keywords, keyword_parameters, name_of
+from nasrun.keywords import Keywords, keyword_parameters, name_of, takes_any_keyword
 from nasrun.machine import total_memory
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes
@@ -31,7 +32,8 @@ def space_maker(func: Any, given: dict[str, Any], keywords: Keywords) -> MakeSpa
     options = keywords.bind(func, given | shapes, positional=0 if by_name else 2)
 
     def make(input_shape: Shapes, output_shape: Shapes, seed: int | None) -> SearchSpace:
-        seeded = ({"seed": seed} if "seed" in names else {}) | options
+        takes_seed = "seed" in names or (inspect.isclass(func) and takes_any_keyword(func))
+        seeded = ({"seed": seed} if takes_seed else {}) | options
         try:
             if by_name:
                 space = func(**seeded | {"input_shape": input_shape, "output_shape": output_shape})

@@ -156,7 +156,7 @@ class Steps:
         shards = zip(*(each.predictions for each in passes), strict=True)
         predictions = [network.replicas.gather(parts) for parts in shards]
         losses = [
-            tf.cast(output.loss(*batch), tf.float32)
+            tf.cast(output.batch_loss(*batch), tf.float32)
             for output, *batch in zip(network.outputs, targets, predictions, weights, strict=True)
         ]
         terms = [

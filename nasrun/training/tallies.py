@@ -90,16 +90,12 @@ class WholeSetTally:
 class KerasTally:
     """A Keras metric. Its state is held here, so the user's object is never changed."""
 
-    def __init__(self, metric: keras.Metric, takes_indices: bool) -> None:
-        self._metric, self._takes_indices = metric, takes_indices
+    def __init__(self, metric: keras.Metric, arrange: Callable[[Array, Array], Any]) -> None:
+        self._metric, self._arrange = metric, arrange
         self._state = metric.stateless_reset_state()
 
     def add(self, truth: Array, predicted: Array) -> None:
-        if self._takes_indices:
-            truth = truth.argmax(axis=-1)
-        if "IoU" in type(self._metric).__name__ and getattr(self._metric, "sparse_y_pred", False):
-            predicted = predicted.argmax(axis=-1) if self._takes_indices else predicted
-        tensors = as_tensors(truth, predicted)
+        tensors = as_tensors(*self._arrange(truth, predicted))
         if not self._metric.variables:  # some metrics make their variables on first use
             self._metric.update_state(*tensors)
             self._metric.reset_state()

@@ -12,10 +12,10 @@ from nasrun.data.loading import DATA_SEED
 from nasrun.data.sources import Source
 from nasrun.data.targets import read_target
 from nasrun.errors import ConfigError, DataError
-from nasrun.objective import Objective
+from nasrun.objective import Objective, refuse_loss_as
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes
+from nasrun.search_spaces.graph.space import SearchSpace, Shapes, has_fixed_outputs
 from nasrun.training.heads import head_activation
 from nasrun.training.metrics import RANK_METRICS
 from nasrun.training.outputs import Output, read_class_weights, read_weight
@@ -37,7 +37,10 @@ class Task:
     def build_space(self, seed: int | None) -> SearchSpace:
         """Return the search space for this data."""
         with Sandbox(seed or 0):
-            return self.recipe.make_space(self.input_shape, self.output_shape, seed)
+            space = self.recipe.make_space(self.input_shape, self.output_shape, seed)
+        if any(map(self._may_scale, self.outputs)) and not has_fixed_outputs(space):
+            refuse_loss_as(self.objective, "the head is searched, and only a linear one scales it")
+        return space
 
     def sources(self, seed: int) -> tuple[Source, Source]:
         """Return the training and the validation source."""
@@ -51,12 +54,16 @@ class Task:
         """Return the outputs, with a scaler where the target and the model's head allow one."""
         outputs, preprocess = list(self.outputs), self.recipe.loader.preprocess
         for index, output in enumerate(outputs):
-            scalable = output.target.kind == "values" and output.loss.measures_difference
-            if preprocess and scalable and head_activation(model.outputs[index]) == "linear":
+            linear = head_activation(model.outputs[index]) == "linear"
+            if preprocess and linear and self._may_scale(output):
                 with Sandbox(DATA_SEED):
                     scaler = self.data.target_scaler(index, preprocess)
                 outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
         return outputs
+
+    def _may_scale(self, output: Output) -> bool:
+        suits = output.target.kind == "values" and output.loss.measures_difference
+        return suits and self.recipe.loader.preprocess is not None
 
 
 def make_task(recipe: Recipe, data: Dataset) -> Task:
@@ -71,7 +78,9 @@ def make_task(recipe: Recipe, data: Dataset) -> Task:
     for index, loss in enumerate(losses):
         summaries = [survey.targets[index] for survey in data.surveys]
         classifies = any(metric.classifies for metric in metrics[index])
-        target = read_target(sample.targets[index], summaries, loss.labels, classifies)
+        # Under a fixed loss for values, a metric must not turn ratings into one-hot rows.
+        open_minded = not loss.kind or config.is_searched("loss")
+        target = read_target(sample.targets[index], summaries, loss.labels, classifies, open_minded)
         target = replace(target, link=loss.link)
         for metric in metrics[index]:
             metric.check_fits(target)

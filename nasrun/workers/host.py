@@ -14,7 +14,8 @@ from nasrun.errors import ConfigError, describe
 from nasrun.evaluation import Host, evaluate_on
 from nasrun.result import Result
 from nasrun.training.ledger import Ledger
-from nasrun.workers.sharing import SharedArrays
+from nasrun.workers.jobs import Job
+from nasrun.workers.sharing import Packer, Parcel
 
 _DATASETS_KEPT = 4
 
@@ -22,17 +23,19 @@ _DATASETS_KEPT = 4
 class WorkerHost(Host):
     """Sends `(kind, content)` messages down `channel`; `Supervisor` says what each means."""
 
-    def __init__(self, channel: Connection, shared: SharedArrays) -> None:
-        self._channel, self._shared = channel, shared
-        self._datasets: dict[str, Dataset] = {}
+    def __init__(self, channel: Connection, packer: Packer) -> None:
+        self._channel, self._packer = channel, packer
+        self._datasets: dict[str, tuple[Dataset, Parcel | None]] = {}
 
-    def evaluate(self, payload: bytes, asks: bool) -> Result:
+    def evaluate(self, job: Job) -> Result:
         try:
+            job.enter_surroundings()
+            self._surroundings = job.directory, job.environment
             try:
-                config = self._shared.loads(payload)
+                config = job.config.open()
             except Exception as error:
                 raise ConfigError(f"A worker cannot read the config. {describe(error)}") from error
-            return evaluate_on(self, config, self._ask if asks else None)
+            return evaluate_on(self, config, self._ask if job.asks else None)
         finally:
             self._channel.send(("done", None))
 
@@ -40,38 +43,42 @@ class WorkerHost(Host):
         self._channel.send(("progress", (ledger.result(), ledger.recipe.config.limits)))
 
     def load(self, loader: Loader) -> Dataset:
-        key = hashlib.sha256(self._shared.dumps(loader)).hexdigest()
-        data = self._datasets.pop(key, None) or self._load_once(loader, key)
-        self._datasets = dict([*self._datasets.items(), (key, data)][-_DATASETS_KEPT:])
+        identity = self._packer.pack((loader, self._surroundings), unchanged=True)
+        key = hashlib.sha256(identity.payload + repr(identity.stamps).encode()).hexdigest()
+        data, parcel = self._datasets.pop(key, (None, None))
+        if data is None or (parcel and not parcel.is_current):
+            data, parcel = self._load_once(loader, key)
+        if data.is_repeatable:  # else each trial would find it as the last one left it
+            kept = [*self._datasets.items(), (key, (data, parcel))]
+            self._datasets = dict(kept[-_DATASETS_KEPT:])
         self._channel.send(("stage", "training"))
         return data
 
-    def _load_once(self, loader: Loader, key: str) -> Dataset:
+    def _load_once(self, loader: Loader, key: str) -> tuple[Dataset, Parcel | None]:
         """Let one worker call the loader. The others then map its arrays."""
-        path = self._shared.folder / f"{key}.data"
+        path = self._packer.folder / f"{key}.data"
         self._channel.send(("stage", "waiting"))
         with filelock.FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                self._channel.send(("stage", "loading"))
+            self._channel.send(("stage", "loading"))
+            parcel = pickle.loads(path.read_bytes()) if path.exists() else None
+            if not path.exists() or (parcel and not parcel.is_current):
                 data = loader()
-                payload = self._pickled(data)
+                parcel = self._packed(data)
                 with replacing(path) as partial:
-                    partial.write_bytes(payload)
-                if not payload:
-                    return data
+                    partial.write_bytes(pickle.dumps(parcel))
+                if parcel is None:
+                    return data, None
                 del data  # this worker maps the shared copy too
-        self._channel.send(("stage", "loading"))
-        payload = path.read_bytes()
-        return self._shared.loads(payload) if payload else loader()
+        return parcel.open() if parcel else loader(), parcel
 
-    def _pickled(self, data: Dataset) -> bytes:
-        """Return the data for other workers, or nothing if each must load it by itself."""
+    def _packed(self, data: Dataset) -> Parcel | None:
+        """Return the data for other workers, or None if each must load it by itself."""
         if not all(isinstance(split, ArraySplit) for split in data.splits):
-            return b""
+            return None
         try:
-            return self._shared.dumps(data)
+            return self._packer.pack(data)
         except (pickle.PicklingError, TypeError):  # a user's transformer
-            return b""
+            return None
 
     def _ask(self, epoch: int, objective: float) -> bool:
         self._channel.send(("epoch", (epoch, objective)))

@@ -1,6 +1,5 @@
 """A pool of warm worker processes."""
 
-import os
 import queue
 import shutil
 import tempfile
@@ -15,11 +14,12 @@ from loky.backend import resource_tracker
 from nasrun.config import ConfigLike, as_mapping
 from nasrun.errors import ConfigError, NasrunError, describe
 from nasrun.result import EpochHook, Result, log_trouble
+from nasrun.workers.jobs import Job
 from nasrun.workers.shares import environments, visible_gpus
-from nasrun.workers.sharing import SharedArrays
+from nasrun.workers.sharing import Packer
 from nasrun.workers.supervisor import Supervisor
 
-_Job = tuple[Future[Result], bytes, EpochHook | None]
+_Queued = tuple[Future[Result], Job, EpochHook | None]
 
 
 class Workers:
@@ -42,15 +42,15 @@ class Workers:
         n = len(gpus) or cores if n is None else n
         if not isinstance(n, int) or not 1 <= n <= 16 * cores:
             raise ConfigError(f"This machine can run 1 to {16 * cores} workers. Received: {n!r}.")
-        self._shared = SharedArrays(Path(tempfile.mkdtemp(prefix="nasrun-")))
+        self._packer = Packer(Path(tempfile.mkdtemp(prefix="nasrun-")))
         # loky's tracker is a process of its own, which deletes the folder if this one is killed.
-        resource_tracker.register(str(self._shared.folder), "folder")
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        resource_tracker.register(str(self._packer.folder), "folder")
+        self._jobs: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
         self._lock, self._aborted, self._closed = threading.Lock(), threading.Event(), False
         self._threads = [
             threading.Thread(
                 target=self._serve,
-                args=(Supervisor(environment, self._shared.folder, n, self._aborted),),
+                args=(Supervisor(environment, self._packer.folder, n, self._aborted),),
                 daemon=True,
             )
             for environment in environments(n, cores, gpus)
@@ -66,14 +66,12 @@ class Workers:
             on_epoch: As for `evaluate`. It runs in this process, on another thread.
         """
         settings = as_mapping(config)
-        if isinstance(settings.get("log_dir"), str | os.PathLike):
-            settings["log_dir"] = Path(settings["log_dir"]).expanduser().absolute()
         future: Future[Result] = Future()
         with self._lock:
             if self._closed:
                 raise NasrunError("These workers are closed.")
             try:
-                self._jobs.put((future, self._shared.dumps(settings), on_epoch))
+                job = Job(self._packer.pack(settings), asks=on_epoch is not None)
             except NasrunError:
                 raise
             except Exception as error:
@@ -81,6 +79,7 @@ class Workers:
                     "The config cannot be sent to a worker. Make files, locks, datasets and the "
                     f"like inside the function that uses them. {describe(error)}"
                 ) from error
+            self._jobs.put((future, job, on_epoch))
         return future
 
     def close(self, wait: bool = True) -> None:
@@ -100,8 +99,8 @@ class Workers:
             self._aborted.set()
             for thread in self._threads:
                 thread.join()
-            shutil.rmtree(self._shared.folder, ignore_errors=True)
-            resource_tracker.unregister(str(self._shared.folder), "folder")
+            shutil.rmtree(self._packer.folder, ignore_errors=True)
+            resource_tracker.unregister(str(self._packer.folder), "folder")
 
     def __enter__(self) -> Self:
         return self
@@ -112,14 +111,14 @@ class Workers:
     def _serve(self, supervisor: Supervisor) -> None:
         try:
             supervisor.start()
-            while (job := self._jobs.get()) is not None:
-                future, payload, on_epoch = job
+            while (queued := self._jobs.get()) is not None:
+                future, job, on_epoch = queued
                 if self._aborted.is_set():
                     future.cancel()
                 if not future.set_running_or_notify_cancel():
                     continue
                 try:
-                    result = supervisor.evaluate(payload, on_epoch)
+                    result = supervisor.evaluate(job, on_epoch)
                 except BaseException as error:
                     future.set_exception(error)
                 else:

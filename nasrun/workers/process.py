@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from nasrun.result import Result
-from nasrun.workers.sharing import SharedArrays
+from nasrun.workers.jobs import Job
+from nasrun.workers.sharing import Packer
 
 _PR_SET_PDEATHSIG = 1
 _host: Any = None
@@ -23,16 +24,16 @@ def start(channel: Connection, folder: Path, parent: int) -> None:
     """Prepare a new process, and import TensorFlow before the first trial needs it."""
     global _host
     _die_with(parent)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    # In a group of its own, Ctrl-C reaches only the parent, and what a trial starts can be killed.
+    os.setpgid(0, 0)
     with contextlib.suppress(OSError):  # if memory runs out, the kernel takes a worker first
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel.send(("pid", os.getpid()))
-    _host = _import_quietly("nasrun.workers.host").WorkerHost(channel, SharedArrays(folder))
+    _host = _import_quietly("nasrun.workers.host").WorkerHost(channel, Packer(folder))
 
 
-def evaluate(payload: bytes, asks: bool) -> Result:
-    """Evaluate a pickled config. With `asks`, the parent has an `on_epoch`."""
-    return _host.evaluate(payload, asks)
+def evaluate(job: Job) -> Result:
+    return _host.evaluate(job)
 
 
 def _die_with(parent: int) -> None:

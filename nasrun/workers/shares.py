@@ -4,6 +4,12 @@ import os
 import shutil
 import subprocess
 
+_THREADS = (
+    *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+)
+SHARED_OUT = (*_THREADS, "CUDA_VISIBLE_DEVICES")
+
 
 def visible_gpus() -> list[str]:
     """Return the GPUs that this process may use, without starting TensorFlow."""
@@ -21,9 +27,7 @@ def environments(workers: int, cores: int, gpus: list[str]) -> list[dict[str, st
     All get the same number of threads and of GPUs, because a result depends on both.
     """
     threads, each = str(max(1, cores // workers)), max(1, len(gpus) // workers)
-    common = dict.fromkeys(
-        ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), threads
-    ) | {"OPENBLAS_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    common = dict.fromkeys(_THREADS, threads)
     if not gpus:
         return [dict(common) for _ in range(workers)]
     starts = [worker * each % len(gpus) for worker in range(workers)]

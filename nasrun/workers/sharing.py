@@ -1,9 +1,11 @@
 """Pickles in which large arrays are files, so that every process maps the same memory."""
 
 import io
+import os
 import pickle
 import uuid
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,67 +15,92 @@ import numpy as np
 from nasrun.artifacts.files import storage_errors
 
 _SHARED_BYTES = 2**20
+_COMPARED_BYTES = 2**24
+
+_Place = tuple[str, int, np.dtype[Any], tuple[int, ...], tuple[int, ...] | None]
 
 
-class SharedArrays:
-    """The arrays that are in files under `folder`. Each is written once, while it lives."""
+@dataclass(frozen=True)
+class Parcel:
+    """A pickle, and the size and age of each file that it maps."""
+
+    payload: bytes
+    stamps: dict[str, tuple[int, int] | None]
+
+    @property
+    def is_current(self) -> bool:
+        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+
+    def open(self) -> Any:
+        unpickler = pickle.Unpickler(io.BytesIO(self.payload))
+        # Copy-on-write: a loader may change what it is given, and no other process sees it.
+        unpickler.persistent_load = lambda place: _map(place, "c")  # type: ignore[method-assign]
+        return unpickler.load()
+
+
+class Packer:
+    """Makes parcels. Each large array is written under `folder` once, while it lives."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._files: dict[int, Any] = {}
+        self._written: dict[int, _Place] = {}
 
-    def dumps(self, value: Any) -> bytes:
-        """Pickle anything, also functions and classes from a script or a notebook."""
+    def pack(self, value: Any, unchanged: bool = False) -> Parcel:
+        """Pickle anything, also functions and classes from a script or a notebook.
+
+        `unchanged` promises that no array has been written to since its parcel was opened.
+        """
+        stamps = {}
+
+        def locate(item: Any) -> _Place | None:
+            is_array = type(item) in (np.ndarray, np.memmap) and not item.dtype.hasobject
+            if not is_array or item.nbytes < _SHARED_BYTES:
+                return None
+            place = _place_in_file(item, unchanged) or self._write(item)
+            stamps[place[0]] = _stamp(place[0])
+            return place
+
         buffer = io.BytesIO()
         pickler = cloudpickle.Pickler(buffer)
-        pickler.persistent_id = self._reference
+        pickler.persistent_id = locate
         pickler.dump(value)
-        return buffer.getvalue()
+        return Parcel(buffer.getvalue(), stamps)
 
-    def loads(self, payload: bytes) -> Any:
-        """Unpickle what `dumps` made, in this process or another."""
-        unpickler = pickle.Unpickler(io.BytesIO(payload))
-        unpickler.persistent_load = self._map  # type: ignore[method-assign]
-        return unpickler.load()
-
-    def _reference(self, value: Any) -> Any:
-        if type(value) not in (np.ndarray, np.memmap) or value.dtype.hasobject:
-            return None
-        if id(value) in self._files:
-            return self._files[id(value)]
-        if value.nbytes < _SHARED_BYTES:
-            return None
-        return self._remember(value, _place_in_file(value) or self._write(value))
-
-    def _write(self, array: Any) -> tuple[Any, ...]:
-        path = self.folder / f"{uuid.uuid4().hex}.array"
-        with storage_errors("share data (set TMPDIR to a larger disk) through", path):
-            array.tofile(path)
-        return str(path), 0, array.dtype, array.shape, None
-
-    def _map(self, reference: tuple[Any, ...]) -> Any:
-        path, offset, dtype, shape, strides = reference
-        # Copy-on-write: a loader may change what it is given, and no other process sees it.
-        array = np.ndarray(shape, dtype, np.memmap(path, mode="c"), offset, strides)
-        self._remember(array, reference)
-        return array
-
-    def _remember(self, array: Any, reference: tuple[Any, ...]) -> tuple[Any, ...]:
-        self._files[id(array)] = reference
-        weakref.finalize(array, self._files.pop, id(array), None)
-        return reference
+    def _write(self, array: Any) -> _Place:
+        if id(array) not in self._written:
+            path = self.folder / f"{uuid.uuid4().hex}.array"
+            with storage_errors("share data (set TMPDIR to a larger disk) through", path):
+                array.tofile(path)
+            self._written[id(array)] = str(path), 0, array.dtype, array.shape, None
+            weakref.finalize(array, self._written.pop, id(array), None)
+        return self._written[id(array)]
 
 
-def _place_in_file(array: Any) -> tuple[Any, ...] | None:
-    """Return where an array already is on disk, if it is a view of a user's memory map."""
+def _map(place: _Place, mode: Any) -> Any:
+    path, offset, dtype, shape, strides = place
+    return np.ndarray(shape, dtype, np.memmap(path, mode=mode), offset, strides)
+
+
+def _place_in_file(array: Any, unchanged: bool) -> _Place | None:
+    """Return where an array already is on disk, if it is a view of a memory map."""
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base
-    if (
-        not isinstance(root, np.memmap)
-        or root.mode == "c"
-        or not Path(root.filename or "").is_file()
-    ):
+    if not isinstance(root, np.memmap) or not Path(root.filename or "").is_file():
         return None
     offset = root.offset + array.ctypes.data - root.ctypes.data
-    return str(root.filename), offset, array.dtype, array.shape, array.strides
+    place = str(root.filename), offset, array.dtype, array.shape, array.strides
+    if root.mode == "c" and not unchanged:
+        stored, step = _map(place, "r"), max(1, _COMPARED_BYTES // array[0].nbytes)
+        parts = (slice(start, start + step) for start in range(0, len(array), step))
+        if any(array[rows].tobytes() != stored[rows].tobytes() for rows in parts):
+            return None
+    return place
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import re
+import signal
 import threading
 import time
 from concurrent.futures import CancelledError, Future
@@ -20,6 +21,7 @@ from nasrun.artifacts.results import write_result
 from nasrun.errors import NasrunError
 from nasrun.result import EpochHook, Result, Status
 from nasrun.workers import process
+from nasrun.workers.jobs import Job
 from nasrun.workers.watchdog import Watchdog
 
 _POLL_SECONDS = 0.02
@@ -70,15 +72,18 @@ class Supervisor:
         """Kill the process, and any that it started."""
         if self._executor is not None:
             self._executor.shutdown(wait=True, kill_workers=True)
+            if self._process is not None:
+                with contextlib.suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
             self._channel.close()
             self._executor = None
 
-    def evaluate(self, payload: bytes, on_epoch: EpochHook | None) -> Result:
+    def evaluate(self, job: Job, on_epoch: EpochHook | None) -> Result:
         """Return a trial's result, whatever it does to the process."""
         for _ in range(_ATTEMPTS):
             self.start()
             try:
-                return self._attempt(payload, on_epoch)
+                return self._attempt(job, on_epoch)
             except _NotStartedError as error:
                 self.stop()
                 reason = error
@@ -94,9 +99,9 @@ class Supervisor:
                     self.stop()
         self.start()
 
-    def _attempt(self, payload: bytes, on_epoch: EpochHook | None) -> Result:
+    def _attempt(self, job: Job, on_epoch: EpochHook | None) -> Result:
         try:
-            future = self._executor.submit(process.evaluate, payload, on_epoch is not None)
+            future = self._executor.submit(process.evaluate, job)
         except loky.BrokenProcessPool as error:
             raise _NotStartedError(_cause(error)) from error
         self._so_far: Result | None = None

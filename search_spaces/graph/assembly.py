@@ -7,10 +7,10 @@ from typing import Any
 import keras
 
 from nasrun import internals
-from nasrun.errors import ArchitectureError, ConfigError
+from nasrun.errors import ArchitectureError, ConfigError, describe
 from nasrun.search_spaces.graph.edges import Graph
-from nasrun.search_spaces.graph.nodes import Node
-from nasrun.search_spaces.graph.operations import Operation
+from nasrun.search_spaces.graph.nodes import ConstantNode, Node
+from nasrun.search_spaces.graph.operations import DeferredLayer, Operation
 
 
 class Input(Operation):
@@ -39,6 +39,8 @@ def assemble(
     tensors: dict[Node, list[Any]] = {}
     for node in graph.upstream([*inputs, *outputs]):
         op = operation_of(node)
+        if isinstance(node, ConstantNode) and isinstance(op, DeferredLayer):
+            _make_fixed_layer(op)
         made = op(
             [tensor for source in graph.inputs[node] for tensor in tensors[source]], seed=seed
         )
@@ -51,6 +53,16 @@ def assemble(
     if not ends:
         raise ArchitectureError("No tensor reaches the output.")
     return keras.Model(_unwrap(sources), _unwrap(ends))
+
+
+def _make_fixed_layer(op: DeferredLayer) -> None:
+    """Make a layer whose arguments no decision changes, so that an error is no candidate's."""
+    try:
+        op.make()
+    except (TypeError, ValueError) as error:
+        if "stateless scope" in str(error):  # it only needs real variables, which come later
+            raise
+        raise ConfigError(f"Cannot make {op}. {describe(error)}") from error
 
 
 def _in_target_order(tensors: list[Any]) -> list[Any]:

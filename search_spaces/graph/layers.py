@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from nasrun import internals
 from nasrun.errors import ConfigError, describe
 
 # Keras saves a model that uses TensorFlow's own activations, and then cannot load it.
@@ -43,4 +44,10 @@ def clone_layer(layer: keras.Layer) -> keras.Layer:
         if not clone.built:
             clone.build_from_config(layer.get_build_config())
         clone.set_weights(layer.get_weights())
+    inner = zip(*([each, *internals.nested_layers(each)] for each in (layer, clone)), strict=False)
+    for original, copy in inner:  # what `adapt` found is not all in the config and the weights
+        if hasattr(original, "get_vocabulary") and original.get_vocabulary(False):
+            copy.set_vocabulary(original.get_vocabulary(include_special_tokens=False))
+        elif isinstance(copy, keras.layers.Normalization) and copy.weights:
+            copy.finalize_state()
     return clone

@@ -45,16 +45,19 @@ class Operation:
         return type(self if self.layer is None else self.layer).__name__
 
 
-class _DeferredLayer(Operation):
+class DeferredLayer(Operation):
     """A layer that is made when a model first needs it. Most options never are."""
 
     def __init__(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.cls, self.args, self.kwargs = cls, args, kwargs
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def make(self) -> None:
         if self.layer is None:
             args, options = map_leaves(keras_activation, (self.args, self.kwargs))
             self.layer = self.cls(*args, **options)
+
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+        self.make()
         return super().__call__(inputs)
 
     def __str__(self) -> str:
@@ -71,7 +74,7 @@ def operation(cls: type) -> Callable[..., Operation]:
         >>> print(Dense(32, activation="relu"))
         Dense(32, relu)
     """
-    return lambda *args, **kwargs: _DeferredLayer(cls, args, kwargs)
+    return lambda *args, **kwargs: DeferredLayer(cls, args, kwargs)
 
 
 class Identity(Operation):
@@ -134,16 +137,20 @@ def as_operation(op: Any) -> Operation:
 
 def is_keras_layer(op: Operation | None) -> bool:
     """Return whether an operation does nothing but apply one layer."""
-    return type(op) in (Operation, _DeferredLayer)
+    return type(op) in (Operation, DeferredLayer)
 
 
 def working_copy(value: Any, copies: dict[int, Any]) -> Any:
     """Return one model's copy of an operation or layer. What was shared stays shared."""
-    if not isinstance(value, Operation | keras.Layer):
+    if not isinstance(value, Operation | keras.Layer | keras.Initializer):
         return value
     if id(value) not in copies:
         if isinstance(value, keras.Layer):
             copies[id(value)] = clone_layer(value)
+        elif isinstance(value, keras.Initializer):
+            # One of Keras's that was given no seed drew it when it was made, outside the trial.
+            is_keras = type(value).__module__.startswith("keras.") and hasattr(value, "seed")
+            copies[id(value)] = value.from_config(value.get_config()) if is_keras else value
         else:
             copies[id(value)] = twin = copy.copy(value)
             vars(twin).update(map_leaves(lambda leaf: working_copy(leaf, copies), vars(value)))

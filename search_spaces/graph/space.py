@@ -136,6 +136,10 @@ class SearchSpace:
         except (NasrunError, MemoryError):
             raise
         except Exception as error:
+            if "cannot be used as input to a TensorFlow function" in str(error):
+                raise ConfigError(
+                    "An operation applies a `tf` op to a symbolic tensor. Use keras.ops instead."
+                ) from error
             raise ArchitectureError(describe(error)) from error
 
     def plot(self, path: str | os.PathLike[str]) -> None:

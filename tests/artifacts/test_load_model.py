@@ -19,7 +19,7 @@ from problems import (
 )
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.metrics import r2_score, roc_auc_score
-from sklearn.preprocessing import PowerTransformer
+from sklearn.preprocessing import FunctionTransformer, PowerTransformer
 
 from nasrun import DataError, StorageError, evaluate, load_model
 from nasrun.preprocessing import minmaxstdscaler, stdscaler
@@ -190,3 +190,11 @@ def test_a_later_format_is_refused(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     with pytest.raises(StorageError, match="later nasrun"):
         load_model(path.parent)
+
+
+def test_preprocessing_that_could_never_be_loaded_is_reported(tmp_path):
+    doubling = {"func": lambda: FunctionTransformer(lambda values: 2 * values)}
+    result = evaluate(config(preprocessing=doubling, log_dir=tmp_path))
+    assert (result.status, (result.directory / "model.keras").exists()) == ("ok", True)
+    with pytest.raises(StorageError, match="holds a lambda"):
+        load_model(result.directory)

@@ -3,6 +3,7 @@ import csv
 import json
 import signal
 
+import keras
 import mishaps
 import numpy as np
 import pytest
@@ -98,7 +99,7 @@ def changed_data(change):
         ({"hyperparameters": {"learning_rate": 0.02}}, "learning_rate was 0.01, and is now 0.02"),
         ({"hyperparameters": {"replicas": 2, "lsr_batch_size": True}}, "batch_size was 16"),
         ({"hyperparameters": {"optimizer": "sgd"}}, "optimizer was not set, and is now 'sgd'"),
-        ({"hyperparameters": {"num_epochs": 1}}, "num_epochs was 2"),
+        ({"hyperparameters": {"num_epochs": 1}}, "2 epochs are trained"),
         ({"loss": "mae"}, "loss was 'mse'"),
         ({"seed": 2}, "seed was 1"),
         ({"arch_seq": [1]}, r"arch_seq was \[2\]"),
@@ -138,3 +139,58 @@ def test_a_checkpoint_gives_back_what_it_was_given(tmp_path_factory, tree):
     state = read_checkpoint(path)
     assert (state["tree"], state["recent"].maxlen) == (tree, 2)
     assert state["rng"].random() == rng.random()
+
+
+def test_a_failed_extension_loses_nothing(tmp_path):
+    keys = {"log_dir": tmp_path, "job_id": 0, "resume": True}
+    first = evaluate(config(**keys))
+    history = (first.directory / "history.csv").read_text()
+    failed = evaluate(config(hyperparameters={"num_epochs": 6}, limits={"parameters": 5}, **keys))
+    assert (failed.status, (first.directory / "history.csv").read_text()) == ("too_large", history)
+    earlier = json.loads((first.directory / "result.json").read_text())["earlier"]
+    assert earlier[0]["history"] == first.history
+    with pytest.warns(UserWarning, match="from before it was resumed"):
+        load_model(first.directory)
+    assert evaluate(config(**keys)).objective == first.objective
+
+
+def test_averaged_weights_that_are_swapped_in_each_epoch_can_be_extended(tmp_path):
+    def settings(epochs, job_id):
+        optimizer = {"name": "adam", "use_ema": True, "ema_momentum": 0.9}
+        swap = {"SwapEMAWeights": {"swap_on_epoch": True}}
+        given = {"optimizer": optimizer, "callbacks": swap, "num_epochs": epochs}
+        return config(hyperparameters=given, log_dir=tmp_path, job_id=job_id, resume=True)
+
+    short = evaluate(settings(2, "extended"))
+    extended = evaluate(settings(4, "extended"))
+    assert_same_trial(extended, evaluate(settings(4, "whole")))
+    assert short.objective == pytest.approx(extended.history["val_r2"][1], abs=1e-5)
+
+
+class Milestones(keras.callbacks.Callback):
+    def __init__(self, epochs):
+        super().__init__()
+        self.epochs = epochs
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda value: {"loss": keras.losses.Huber(value)}, r"loss\.delta was 1"),
+        (lambda value: {"hyperparameters": {"callbacks": Milestones([value])}}, r"epochs was \[1"),
+    ],
+)
+def test_a_change_inside_an_object_is_refused(tmp_path, make, message):
+    keys = {"log_dir": tmp_path, "job_id": 0, "resume": True}
+    for _ in range(2):
+        evaluate(config(**keys, **make(1.0)))
+    with pytest.raises(ConfigError, match=message):
+        evaluate(config(**keys, **make(2.0)))
+
+
+def test_a_checkpoint_keeps_the_type_of_a_mapping(tmp_path):
+    state = {"seen": collections.defaultdict(list, a=[1]), "counts": collections.Counter("aab")}
+    write_checkpoint(tmp_path / "state.npz", state)
+    restored = read_checkpoint(tmp_path / "state.npz")
+    assert restored == state
+    assert (restored["seen"]["new"], restored["counts"]["new"]) == ([], 0)

@@ -250,3 +250,31 @@ def test_a_transformer_that_needs_all_rows_needs_cache_data():
         evaluate(settings)
     settings["hyperparameters"]["cache_data"] = True
     assert curves(evaluate(settings)) == curves(evaluate(config(preprocessing={"func": PCA})))
+
+
+@pytest.mark.parametrize("caches", [False, True])
+def test_splits_that_mix_on_each_pass_are_refused(caches):
+    def settings(reshuffles):
+        rows = tf.data.Dataset.from_tensor_slices(regression()[0]).shuffle(70, 1, reshuffles)
+        return config((rows.take(50), rows.skip(50)), hyperparameters={"cache_data": caches})
+
+    with pytest.raises(DataError, match="reshuffle_each_iteration=False"):
+        evaluate(settings(reshuffles=True))
+    assert evaluate(settings(reshuffles=False)).status == "ok"
+
+
+def test_whole_numbers_in_a_generators_first_rows_do_not_switch_the_scaler_off(request):
+    data = regression()
+    data[0][0][:20] = 3
+
+    def rows(x, y):
+        whole = ([3] * 4 if row[0] == 3 else row.tolist() for row in x)
+        return zip(whole, y, strict=True)
+
+    loaded = {"train_gen": lambda: rows(*data[0]), "valid_gen": lambda: rows(*data[1])}
+    keys = {"preprocessing": {"func": minmaxstdscaler}, "hyperparameters": {"shuffle_data": False}}
+    settings = config(loaded | {"train_size": 70, "valid_size": 25}, **keys)
+    assert curves(evaluate(settings)) == curves(evaluate(config(data, **keys)))
+    request.getfixturevalue("small_blocks")
+    with pytest.raises(DataError, match="began as integers"):
+        evaluate(settings)

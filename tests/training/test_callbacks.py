@@ -191,3 +191,9 @@ def test_verbose_prints_a_line_for_each_epoch(capsys):
     assert capsys.readouterr() == ("", "")
     result = evaluate(config(verbose=1))
     assert f"val_r2 {np.float64(result.objective):.4g}" in capsys.readouterr().err.splitlines()[1]
+
+
+def test_a_callables_history_ends_at_the_restored_epoch():
+    stopping = {"EarlyStopping": {"restore_best_weights": True}}
+    result = evaluate(with_callbacks(spoil(4), stopping, objective=lambda h: h["val_r2"][-1]))
+    assert (result.objective, len(result.history["loss"])) == (result.history["val_r2"][2], 4)

@@ -88,3 +88,22 @@ def test_conv_space_learns_digits():
         hyperparameters={"batch_size": 32, "num_epochs": 5},
     )
     assert evaluate(settings).objective > 0.85
+
+
+def test_adapted_layers_keep_what_they_learned():
+    x = np.random.default_rng(0).integers(1000, 1004, (40, 1)) * 1.0
+    normalise, encode = (
+        keras.layers.Normalization(),
+        keras.layers.IntegerLookup(output_mode="one_hot"),
+    )
+    normalise.adapt(x)
+    encode.adapt(x.astype(int))
+    for layer in (normalise, keras.Sequential([keras.Input((1,)), normalise]), encode):
+        watched = Watched(config(split(x, x - 1000, 30), space=stack(layer, Dense(1))))
+        expected = np.asarray(layer(x), float) @ watched.final[-2] + watched.final[-1]
+        np.testing.assert_allclose(watched.predict(x), expected, atol=1e-4)
+
+
+def test_an_initializer_made_outside_the_trial_follows_its_seed():
+    spaces = [stack(Dense(1, kernel_initializer=keras.initializers.HeNormal())) for _ in range(2)]
+    assert curves(evaluate(config(space=spaces[0]))) == curves(evaluate(config(space=spaces[1])))

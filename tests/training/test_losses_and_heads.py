@@ -117,7 +117,7 @@ def test_a_head_that_only_some_candidates_get_wrong_is_their_fault():
 
 def test_rows_cannot_be_weighted_in_a_loss_of_the_whole_batch():
     def whole(y_true, y_pred):
-        return tf.reduce_mean(tf.square(y_true - y_pred))
+        return tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(y_true, y_pred))
 
     with pytest.raises(ConfigError, match="rows cannot be weighted"):
         evaluate(classifier(loss=whole, class_weights={0: 2}))

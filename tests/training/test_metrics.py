@@ -96,7 +96,9 @@ def test_rank_metrics_are_the_positive_class_with_four_percent_positives(form):
 
 def test_metrics_of_several_classes():
     def median_confidence(y_true, y_pred):
-        return keras.ops.median(keras.ops.sum(y_true * y_pred, axis=1))
+        return keras.ops.median(
+            keras.ops.sum(keras.ops.one_hot(keras.ops.cast(y_true, "int32"), 3) * y_pred, axis=1)
+        )
 
     data = classification(valid=701)
     top_two = keras.metrics.SparseTopKCategoricalAccuracy(2, name="top_two")
@@ -140,3 +142,60 @@ def test_a_metric_that_cannot_be_measured_is_refused():
     one_class = (binary[0], (binary[1][0], binary[1][1] * 0))
     with pytest.raises(DataError, match="two classes in y_valid"):
         evaluate(classifier(one_class, loss="bce", metrics=["acc", "auroc"]))
+
+
+@pytest.mark.parametrize(
+    ("loss", "regression"),
+    [
+        ("sparse_categorical_crossentropy", False),
+        ("bce", False),
+        ({"name": "bce", "from_logits": True}, True),
+    ],
+)
+def test_keras_metrics_of_two_classes_are_the_positive_class_from_probabilities(loss, regression):
+    x = np.random.default_rng(0).normal(size=(600, 4))
+    y = (x[:, 0] + x[:, 1] ** 2 > 2) * 1
+    names = ["precision", "recall", "auc", "false_positives", "f1_score"]
+    settings = {"num_epochs": 9, "learning_rate": 0.02}
+    keys = {"loss": loss, "space": feed_forward(regression=regression), "arch_seq": [4]}
+    last, predicted = scored(
+        classifier(split(x, y, 300), metrics=names, hyperparameters=settings, **keys)
+    )
+    truth, labels = y[300:], predicted[:, -1] > (0 if regression else 0.5)
+    assert 0 < last["val_recall"] == pytest.approx(metrics.recall_score(truth, labels)) != 1
+    assert last["val_precision"] == pytest.approx(metrics.precision_score(truth, labels))
+    assert last["val_false_positives"] == (labels > truth).sum()
+    assert last["val_auc"] == pytest.approx(
+        metrics.roc_auc_score(truth, predicted[:, -1]), abs=0.01
+    )
+    average = "macro" if predicted.shape[1] == 2 else "binary"
+    assert last["val_f1_score"] == pytest.approx(metrics.f1_score(truth, labels, average=average))
+
+
+def test_own_functions_get_integer_labels_as_fit_gives_them():
+    def hits(y_true, y_pred):
+        return y_true.numpy() == y_pred.numpy().argmax(1)
+
+    def loss(y_true, y_pred):
+        return keras.losses.sparse_categorical_crossentropy(y_true, y_pred)
+
+    def hits_with_pred(history):
+        return np.mean(history["y_true"] == history["y_pred"].argmax(1) + 5)
+
+    data = with_targets(classification(), lambda y: y + 5)
+    own = evaluate(classifier(data, loss=loss, metrics=["acc", hits], objective=hits_with_pred))
+    assert own.history["val_hits"] == own.history["val_acc"]
+    assert own.objective == own.history["val_acc"][-1]
+    assert own.history["loss"] == pytest.approx(evaluate(classifier()).history["loss"], rel=1e-5)
+    with pytest.raises(ConfigError, match="with your own loss the metric 'acc'"):
+        evaluate(classifier(loss=loss, metrics=[], objective="-val_loss"))
+
+
+def test_a_metric_does_not_turn_ratings_into_classes():
+    with pytest.raises(ConfigError, match="needs class labels"):
+        evaluate(config(classification(), metrics=["r2", "acc"]))
+
+
+def test_a_loss_that_is_used_as_a_metric_is_minimised():
+    with pytest.raises(ConfigError, match="Write '-val_own'"):
+        evaluate(config(metrics=[keras.losses.Huber(name="own")], objective="val_own"))

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 from concurrent.futures import CancelledError
 from pathlib import Path
@@ -272,3 +273,61 @@ def test_the_limits_of_control_groups_are_found(tmp_path):
         Path(tmp_path, name).write_text(text)
     assert machine.cgroup_limits("0::/job/step\n", tmp_path) == [8000]
     assert machine.cgroup_limits("4:cpu,memory:/old\n3:pids:/job\n", tmp_path) == [5000]
+
+
+def test_a_loaders_changes_to_a_shared_array_count(workers):
+    x = np.random.default_rng(0).normal(size=(300, 500))
+    y, x[:, 7] = x[:, 0].copy(), -9999
+
+    def load():
+        x[x == -9999] = 0
+        return (x, y), (x[:20], y[:20])
+
+    score = workers.submit(config(load_data={"func": load})).result().objective
+    assert x[0, 7] == -9999
+    assert score == pytest.approx(evaluate(config(load_data={"func": load})).objective, abs=1e-4)
+
+
+def test_an_overwritten_memory_map_is_loaded_again(workers, tmp_path):
+    def load(seed):
+        x = np.random.default_rng(seed).normal(size=(400, 500))
+        np.save(tmp_path / "x.npy", x)
+        return split(np.load(tmp_path / "x.npy", mmap_mode="r"), x[:, 0], 380)
+
+    configs = [config(load_data={"func": load, "kwargs": {"seed": seed}}) for seed in (1, 2, 1)]
+    scores = [workers.submit(each).result().objective for each in configs]
+    assert scores[0] == scores[2] != scores[1]
+
+
+def test_a_pipeline_that_shuffles_itself_gives_every_trial_the_same_start(workers):
+    def load():
+        train, valid = regression()
+        return tf.data.Dataset.from_tensor_slices(train).shuffle(70, seed=1), valid
+
+    settings = config(load_data={"func": load})
+    scores = [workers.submit(settings).result().objective for _ in range(4)]
+    assert scores == [pytest.approx(evaluate(settings).objective, abs=1e-5)] * 4
+
+
+def test_a_trial_sees_the_callers_directory_and_variables(workers, tmp_path, monkeypatch):
+    def load():
+        return regression(int(Path("rows").read_text()) + int(os.environ["MORE_ROWS"]))
+
+    monkeypatch.chdir(tmp_path)
+    Path("rows").write_text("30")
+    for more in (1, 9):
+        monkeypatch.setenv("MORE_ROWS", str(more))
+        result = workers.submit(config(load_data={"func": load}, log_dir="logs")).result()
+        assert result.objective == pytest.approx(
+            evaluate(config(regression(30 + more))).objective, abs=1e-5
+        )
+        assert result.directory.parent == tmp_path / "logs/trials"
+
+
+def test_what_a_crashed_trial_started_is_ended_too(workers, tmp_path):
+    def start_and_crash(history):
+        (tmp_path / "pid").write_text(str(subprocess.Popen(["sleep", "300"]).pid))
+        os._exit(1)
+
+    assert workers.submit(config(objective=start_and_crash)).result().status == "crashed"
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))

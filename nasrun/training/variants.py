@@ -1,0 +1,56 @@
+"""Counts a space's options for other values of the searched hyperparameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nasrun.config import Config, Hyperparameters
+from nasrun.errors import ConfigError
+from nasrun.search_spaces.graph.space import Shapes
+from nasrun.training.recipe import Recipe
+from nasrun.training.task import make_task
+
+
+class OptionCounter:
+    """Gives the options at each decision. It loads the data again only if the shapes matter."""
+
+    def __init__(self, settings_for: Callable[[dict[str, Any]], Config], seed: int | None) -> None:
+        self._settings_for, self._seed = settings_for, seed
+        self._usual = Recipe(settings_for({}))
+        self._shapes = _shapes_of(self._usual)
+        options = self._count(self._usual, self._shapes)
+        try:
+            other = [_enlarged(shapes) for shapes in self._shapes]
+            self._shapes_matter = self._count(self._usual, other) != options
+        except ConfigError:
+            self._shapes_matter = True
+
+    def __call__(self, values: dict[str, Any]) -> list[int]:
+        recipe = Recipe(self._settings_for(values))
+        reloads = self._shapes_matter and _keywords(recipe) != _keywords(self._usual)
+        return self._count(recipe, _shapes_of(recipe) if reloads else self._shapes)
+
+    def may_depend_on(self, place: list[Any]) -> bool:
+        """Return whether a value at this place in a config could change the options."""
+        if place[0] == "hyperparameters":
+            return place[1] not in Hyperparameters.keys()
+        shapes = place[0] in ("load_data", "preprocessing") and self._shapes_matter
+        return shapes or place[0] == "search_space"
+
+    def _count(self, recipe: Recipe, shapes: list[Shapes]) -> list[int]:
+        space = recipe.make_space(shapes[0], shapes[1], self._seed)
+        return [last + 1 for _, last in space.choices()]
+
+
+def _shapes_of(recipe: Recipe) -> list[Shapes]:
+    task = make_task(recipe, recipe.loader())
+    return [task.input_shape, task.output_shape]
+
+
+def _enlarged(shapes: Shapes) -> Any:
+    if isinstance(shapes, list):
+        return [_enlarged(shape) for shape in (*shapes, shapes[0])]
+    return tuple(4 * size + 1 for size in shapes)
+
+
+def _keywords(recipe: Recipe) -> str:
+    return repr([recipe.loader.function, recipe.loader.preprocess])

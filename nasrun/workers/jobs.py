@@ -1,0 +1,33 @@
+"""What a worker is sent: a config, and the surroundings in which it was submitted."""
+
+import os
+import sys
+from dataclasses import dataclass, field
+
+from nasrun.workers.shares import SHARED_OUT
+from nasrun.workers.sharing import Parcel
+
+
+def _callers_environment() -> dict[str, str]:
+    # A worker's own settings, and those of its libraries, were read when it started.
+    own = (*SHARED_OUT, "TF_", "LOKY_")
+    return {name: value for name, value in sorted(os.environ.items()) if not name.startswith(own)}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One evaluation. With `asks`, the parent has an `on_epoch` to answer after each epoch."""
+
+    config: Parcel
+    asks: bool
+    directory: str = field(default_factory=os.getcwd)
+    environment: dict[str, str] = field(default_factory=_callers_environment)
+    import_path: list[str] = field(default_factory=lambda: list(sys.path))
+
+    def enter_surroundings(self) -> None:
+        """Make relative paths, variables and imports mean here what they meant to the caller."""
+        os.chdir(self.directory)
+        sys.path[:] = self.import_path
+        for name in _callers_environment().keys() - self.environment.keys():
+            del os.environ[name]
+        os.environ.update(self.environment)
