@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from workload import MemorySampler, digits_config, run_chosen
 
+import nasrun
 from nasrun import Workers
 
 
@@ -19,15 +20,20 @@ def run_all(workers: Workers, configs: list[dict[str, Any]]) -> float:
 
 
 def delay() -> None:
-    """The time from `submit` to the result, less the time that the evaluation itself reports."""
+    """Compare the time that a call takes beyond its `Result.seconds`, here and in a worker."""
     with Workers(1) as workers:
-        run_all(workers, [digits_config(0)] * 2)
-        delays = []
-        for seed in range(30):
-            config, started = digits_config(seed), time.perf_counter()
-            seconds = workers.submit(config).result().seconds
-            delays.append(1000 * (time.perf_counter() - started - seconds))
-    print(f"A warm worker adds {statistics.median(delays):.1f} ms (median of {len(delays)}).")
+        calls = {"here": nasrun.evaluate, "worker": lambda config: workers.submit(config).result()}
+        delays: dict[str, list[float]] = {name: [] for name in calls}
+        for seed in range(31):
+            for name, call in calls.items():
+                config, started = digits_config(seed), time.perf_counter()
+                seconds = call(config).seconds
+                delays[name].append(1000 * (time.perf_counter() - started - seconds))
+    here, worker = (statistics.median(each) for each in delays.values())
+    print(
+        f"A warm worker adds {worker - here:.1f} ms: a call takes {worker:.1f} ms beyond its "
+        f"Result.seconds, and {here:.1f} ms without a worker, to free the trial's memory."
+    )
 
 
 def throughput() -> None:

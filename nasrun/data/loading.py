@@ -11,7 +11,7 @@ from nasrun.data.blocks import ArraySplit, Block, Split, outline, read_block
 from nasrun.data.dataset import Dataset, prepare
 from nasrun.data.pipelines import PipelineStream
 from nasrun.data.streams import StreamSplit
-from nasrun.data.survey import SAMPLE_ROWS, Survey, survey
+from nasrun.data.survey import SAMPLE_ROWS, survey
 from nasrun.data.tfrecords import TFRecords
 from nasrun.data.transforms import MakeTransformer
 from nasrun.errors import DataError, NasrunError, describe, suggest
@@ -20,6 +20,7 @@ from nasrun.sandbox import Sandbox
 
 # Not the trial's seed: if a loader draws at random, every trial must still get the same split.
 DATA_SEED = 0
+_KEPT_VALUES = 2**22
 _SPLITS = ("train", "valid")
 
 
@@ -48,12 +49,31 @@ class Loader:
             splits.append(self._split(valid, "valid", first_rows))
             data = prepare([self._cached(split) for split in splits], self.preprocess)
             if isinstance(splits[1], StreamSplit):
-                _check_steady(splits[1], None if self.caches else data.surveys[1])
+                self._settle_validation(data, splits[1])
         again = zip(first_rows.arrays, data.surveys[0].sample.arrays, strict=True)
         data.is_repeatable = self.caches or all(
             ours.values.tobytes() == theirs.values.tobytes() for ours, theirs in again
         )
         return data
+
+    def _settle_validation(self, data: Dataset, stream: StreamSplit) -> None:
+        """Refuse rows that change between passes. Steady ones, if few, need not be read again."""
+
+        def checksum(split: Split) -> int:
+            return survey(split, ordered=False, checks_inputs=False).checksum
+
+        if self.caches:
+            first, second = checksum(stream), checksum(stream)
+        else:
+            if stream.rows * stream.row_size <= _KEPT_VALUES:
+                data.splits[1] = stream.in_memory()
+            first, second = data.surveys[1].checksum, checksum(data.splits[1])
+        if first != second:
+            raise DataError(
+                "The validation stream gives other rows each time it is read, so scores would mean "
+                "nothing. Keep random ops out of it. To split a shuffled dataset with take and "
+                "skip, pass reshuffle_each_iteration=False, or the two parts will mix."
+            )
 
     def _cached(self, split: Split) -> Split:
         return split.in_memory() if self.caches and isinstance(split, StreamSplit) else split
@@ -79,17 +99,3 @@ class Loader:
             return StreamSplit(given, name, like)
         block = read_block(given, name)
         return ArraySplit(block if like is None else block.aligned_with(like))
-
-
-def _check_steady(valid: StreamSplit, first: Survey | None) -> None:
-    """Refuse validation rows that change between passes: they may be training rows too."""
-
-    def read() -> Survey:
-        return survey(valid, ordered=False, checks_inputs=False)
-
-    if (first or read()).checksum != read().checksum:
-        raise DataError(
-            "The validation stream gives other rows each time it is read, so scores would mean "
-            "nothing. Keep random ops out of it. To split a shuffled dataset with take and skip, "
-            "pass reshuffle_each_iteration=False, or the two parts will mix."
-        )

@@ -20,14 +20,15 @@ class PipelineStream:
         self.name = f"The {split} dataset"
         if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise DataError(f"{self.name} never ends. Leave out repeat(): one pass is one epoch.")
-        self._dataset = dataset
-        self._batched = self._holds_batches() if batched is None else batched
+        self._blocks = in_blocks(
+            dataset, self._holds_batches(dataset) if batched is None else batched
+        )
 
     def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
-        return read_in_blocks(self._dataset, self._batched)
+        yield from self._blocks.as_numpy_iterator()
 
-    def _holds_batches(self) -> bool:
-        shapes = [spec.shape for spec in tf.nest.flatten(self._dataset.element_spec)]
+    def _holds_batches(self, dataset: tf.data.Dataset) -> bool:
+        shapes = [spec.shape for spec in tf.nest.flatten(dataset.element_spec)]
         if all(shape.rank is not None for shape in shapes):
             if not all(shape.rank for shape in shapes) or len({shape[0] for shape in shapes}) > 1:
                 return False
@@ -40,12 +41,12 @@ class PipelineStream:
         )
 
 
-def read_in_blocks(dataset: tf.data.Dataset, batched: bool) -> Iterator[Any]:
-    """Yield large blocks, which the pipeline's own threads make while the last one trains."""
+def in_blocks(dataset: tf.data.Dataset, batched: bool) -> tf.data.Dataset:
+    """Return large blocks, which the pipeline's own threads make while the last one trains."""
     shapes = [spec.shape[int(batched) :] for spec in tf.nest.flatten(dataset.element_spec)]
     known = all(shape.is_fully_defined() for shape in shapes)
     rows = rows_per_block(sum(map(math.prod, shapes))) if known else _ROWS_OF_UNKNOWN_SIZE
     if batched and any(shape.rank is None for shape in shapes):
         dataset, batched = dataset.unbatch(), False  # rebatch needs to know the ranks
     blocks = dataset.rebatch(rows) if batched else dataset.batch(rows)
-    yield from blocks.prefetch(2).as_numpy_iterator()
+    return blocks.prefetch(2)

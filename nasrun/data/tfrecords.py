@@ -10,14 +10,14 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from nasrun.data.pipelines import read_in_blocks
+from nasrun.data.pipelines import in_blocks
 from nasrun.errors import DataError
 
 FilePath = str | os.PathLike[str]
 
 _HEADER_BYTES, _CHECKSUM_BYTES = 12, 4
 _FEW_RECORDS = 16
-_BYTES_PER_PARSE = 2**19
+_BYTES_PER_GROUP = 2**19
 
 
 class TFRecords:
@@ -30,7 +30,7 @@ class TFRecords:
         files: A glob pattern, or a list of paths.
         parse: Maps a serialised record to `(x, y)` or `(x, y, weight)`, in TensorFlow ops.
         compression: "GZIP", or None for plain files.
-        parallel_reads: How many files are read at once.
+        parallel_reads: How many files are read, and groups of records parsed, at once.
         parses_batches: Whether `parse` takes a vector of records, as `tf.io.parse_example`
             does. For small records that is several times faster.
     """
@@ -58,29 +58,48 @@ class TFRecords:
         self._parallel_reads, self._parses_batches = parallel_reads, parses_batches
         self._checked: dict[str, tuple[int, int]] = {}
         self._record_bytes = 1
+        self._pipeline: Any = None
+        self._is_random = False
 
     def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
         """Yield the parsed records in blocks."""
         for path in self._paths:
             self._check_if_changed(path)
-        paths = self._paths if rng is None else rng.permutation(self._paths).tolist()
+        # Building the pipeline takes as long as reading 10,000 records, so it is kept, unless its
+        # random ops need new seeds.
+        if self._pipeline is None or self._is_random:
+            self._build()
+        self._order.assign(self._paths if rng is None else rng.permutation(self._paths))
         try:
-            yield from read_in_blocks(self._pipeline(paths), self._parses_batches)
+            yield from self._pipeline.as_numpy_iterator()
         except tf.errors.DataLossError:
             self._blame_corrupt_file()
             raise
 
-    def _pipeline(self, paths: list[str]) -> tf.data.Dataset:
+    def _build(self) -> None:
+        self._order = tf.Variable(self._paths)
+        paths = tf.data.Dataset.range(1).flat_map(
+            lambda _: tf.data.Dataset.from_tensor_slices(self._order)
+        )
         # Threads pass records on in groups: one at a time, that costs more than reading them.
-        group = max(1, _BYTES_PER_PARSE // self._record_bytes)
-        groups = tf.data.Dataset.from_tensor_slices(paths).interleave(
+        group = max(1, _BYTES_PER_GROUP // self._record_bytes)
+        groups = paths.interleave(
             lambda path: tf.data.TFRecordDataset(path, self._compression).batch(group),
             cycle_length=self._parallel_reads,
             num_parallel_calls=self._parallel_reads,
         )
         records = groups if self._parses_batches else groups.unbatch()
-        worth_threads = self._parses_batches or group < _FEW_RECORDS
-        return records.map(self._parse, tf.data.AUTOTUNE if worth_threads else None)
+        parse = tf.function(self._parse).get_concrete_function(records.element_spec)
+        self._is_random = _has_random_ops(parse)
+        worth_threads = (self._parses_batches or group < _FEW_RECORDS) and not self._is_random
+        parsed = records.map(self._parse, self._parallel_reads if worth_threads else None)
+        options = tf.data.Options()  # tuning and rewriting would be done again for each epoch
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        self._pipeline = in_blocks(parsed, self._parses_batches).with_options(options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pipeline": None, "_order": None}
 
     def _check_if_changed(self, path: str) -> None:
         """Walk a file's records. TensorFlow takes some truncated files for complete ones."""
@@ -114,3 +133,9 @@ class TFRecords:
                 tf.data.TFRecordDataset(path, self._compression).reduce(0, lambda count, _: count)
             except tf.errors.DataLossError as error:
                 raise DataError(f"{path} is corrupt. {error.message}") from error
+
+
+def _has_random_ops(function: Any) -> bool:
+    graph = function.graph.as_graph_def()
+    inner = [node for each in graph.library.function for node in each.node_def]
+    return any("seed2" in node.attr for node in [*graph.node, *inner])

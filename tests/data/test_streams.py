@@ -11,7 +11,7 @@ from problems import Dense, classification, classifier, config, curves, regressi
 from sklearn.decomposition import PCA
 
 from nasrun import ConfigError, DataError, TFRecords, evaluate
-from nasrun.data import arrays, dataset, streams
+from nasrun.data import arrays, dataset, loading, streams
 from nasrun.data.sources import Examples, rechunk
 from nasrun.preprocessing import minmaxstdscaler
 
@@ -99,6 +99,7 @@ def small_blocks(monkeypatch):
     """Make small data take the ways of large data."""
     monkeypatch.setattr(arrays, "_BLOCK_VALUES", 64)
     monkeypatch.setattr(streams, "_SHUFFLE_VALUES", 50)
+    monkeypatch.setattr(loading, "_KEPT_VALUES", 10)
     monkeypatch.setattr(dataset, "LARGE_BYTES", 100)
 
 
@@ -278,3 +279,17 @@ def test_whole_numbers_in_a_generators_first_rows_do_not_switch_the_scaler_off(r
     request.getfixturevalue("small_blocks")
     with pytest.raises(DataError, match="began as integers"):
         evaluate(settings)
+
+
+def test_a_parser_with_random_ops_draws_anew_each_epoch_and_follows_the_seed(tmp_path):
+    def parse(record):
+        return tf.random.uniform([4]), tf.io.decode_raw(record, tf.float64)[4]
+
+    as_records(regression(), tmp_path)
+    data = TFRecords(tmp_path / "train_0.tfrecord", parse), regression()[1]
+    settings = config(
+        data, space=stack(Dense(1, trainable=False)), hyperparameters={"shuffle_data": False}
+    )
+    losses = evaluate(settings).history["loss"]
+    assert losses[0] != losses[1]
+    assert evaluate(settings).history["loss"] == losses
