@@ -25,7 +25,7 @@ def random_arch_seq(rng: random.Random) -> list[int]:
 
 def measure(data: str, names: list[str], count: int, seed: int) -> None:
     """Let the engines take turns on each network, and print a row for each engine."""
-    rng = random.Random(seed)
+    rng, turns = random.Random(seed), random.Random(0)
     answers: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     with contextlib.ExitStack() as stack:
         engines = [stack.enter_context(Engine(name)) for name in names]
@@ -38,7 +38,7 @@ def measure(data: str, names: list[str], count: int, seed: int) -> None:
                 "arch_seq": random_arch_seq(rng),
                 "seed": trial + 1,
             }
-            for engine in rng.sample(engines, len(engines)):
+            for engine in turns.sample(engines, len(engines)):
                 answers[engine.name].append(engine.ask(request))
     totals = {name: sum(answer["seconds"] for answer in answers[name]) for name in names}
     for engine in engines:

@@ -4,11 +4,19 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nasrun.errors import ArchitectureError, ConfigError, DataError, NasrunError, StorageError
+from nasrun.errors import (
+    ArchitectureError,
+    ConfigError,
+    DataError,
+    NasrunError,
+    SearchError,
+    StorageError,
+)
 
 if TYPE_CHECKING:
     from nasrun.artifacts.model import TrainedModel, load_model
     from nasrun.data.tfrecords import TFRecords
+    from nasrun.drivers.builtin.searching import SearchResult, search
     from nasrun.evaluation import evaluate, run
     from nasrun.problem import Problem
     from nasrun.result import Result
@@ -22,6 +30,8 @@ __all__ = [
     "NasrunError",
     "Problem",
     "Result",
+    "SearchError",
+    "SearchResult",
     "StorageError",
     "TFRecords",
     "TrainedModel",
@@ -29,6 +39,7 @@ __all__ = [
     "evaluate",
     "load_model",
     "run",
+    "search",
 ]
 
 # In a checkout, `callbacks` and `search_spaces` sit beside this package, not inside it.
@@ -39,12 +50,14 @@ if not (Path(__file__).parent / "callbacks").is_dir():
 _HOMES = {
     "Problem": "problem",
     "Result": "result",
+    "SearchResult": "drivers.builtin.searching",
     "TFRecords": "data.tfrecords",
     "TrainedModel": "artifacts.model",
     "Workers": "workers.pool",
     "evaluate": "evaluation",
     "load_model": "artifacts.model",
     "run": "evaluation",
+    "search": "drivers.builtin.searching",
 }
 
 

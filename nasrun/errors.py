@@ -35,6 +35,10 @@ class StorageError(NasrunError):
     result: Any = None
 
 
+class SearchError(NasrunError):
+    """A search's trials keep failing for one reason, or none of them has trained to its end."""
+
+
 class TooLargeError(NasrunError):
     """One candidate exceeds a limit on size. It becomes the status `too_large`."""
 
@@ -50,6 +54,12 @@ def suggest(name: object, known: Iterable[object], label: str = "Known") -> str:
     nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.5)
     hint = f"Did you mean {by_lowercase[nearest[0]]!r}? " if nearest else ""
     return f"{hint}{label}: {', '.join(names) or 'none'}."
+
+
+def missing_extra(name: str) -> ModuleNotFoundError:
+    """Return the error for an optional dependency that is not installed."""
+    advice = f'In a clone of nasrun, run: pip install ".[{name}]"'
+    return ModuleNotFoundError(f"This needs the package {name}. {advice}", name=name)
 
 
 def describe(error: BaseException) -> str:

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from nasrun.arch_seq import to_indices
 from nasrun.artifacts.folder import TrialFolder, open_folder
 from nasrun.config import Config, ConfigLike
 from nasrun.data.dataset import Dataset
@@ -14,7 +15,6 @@ from nasrun.garbage import collecting_only_new_objects
 from nasrun.rates import scale
 from nasrun.result import EpochHook, Result, log_trouble
 from nasrun.sandbox import Sandbox
-from nasrun.search_spaces.graph.arch_seq import to_indices
 from nasrun.training.ledger import Ledger
 from nasrun.training.pace import Deadline
 from nasrun.training.recipe import Recipe

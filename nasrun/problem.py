@@ -1,13 +1,13 @@
 """What a user declares: the data, the space, the training and the objective."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ConfigSpace as cs
 import numpy as np
 
 from nasrun.config import Config, ConfigLike, refuse_known_mistakes
-from nasrun.declaration.decisions import PREFIX, Decisions
+from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
 from nasrun.declaration.ranges import Range, make_range
 from nasrun.declaration.template import fill, place_ranges, ranges_in
@@ -22,6 +22,14 @@ if TYPE_CHECKING:
     from nasrun.training.task import Task
 
 Function = Callable[..., Any] | str
+
+
+class Searched(NamedTuple):
+    """What a problem searches, for its data. `fingerprint` is that of the data."""
+
+    space: cs.ConfigurationSpace
+    decisions: Decisions
+    fingerprint: dict[str, str]
 
 
 class Problem:
@@ -52,7 +60,7 @@ class Problem:
             self._declared["seed"] = seed
         self._added: dict[str, Range] = {}
         self._constraints: list[Any] = []
-        self._searched: tuple[cs.ConfigurationSpace, Decisions] | None = None
+        self._searched: Searched | None = None
 
     def load_data(self, func: Function, /, **kwargs: Any) -> None:
         """Declare the loader. It returns `(x_train, y_train), (x_valid, y_valid)`."""
@@ -135,7 +143,7 @@ class Problem:
         searched = make_range(value, name, default_value)
         if searched.name in self._added:
             raise ConfigError(f"There is already a hyperparameter called {searched.name!r}.")
-        if searched.name.removeprefix(PREFIX).isdigit() or searched.name == "arch_seq":
+        if is_decision(searched.name) or searched.name == "arch_seq":
             raise ConfigError(f"The name {searched.name!r} is kept for the architecture.")
         self._added[searched.name] = searched
         self._declare()
@@ -170,13 +178,13 @@ class Problem:
 
         The first call loads the data, because the decisions may depend on its shapes.
         """
-        space = self._new_space(self._everything_searched()[1])
+        space = self._new_space(self._everything_searched().decisions)
         space.seed(self._declared.get("seed") if seed is None else seed)  # type: ignore[arg-type]
         return space
 
     def to_config(self, values: ConfigLike) -> dict[str, Any]:
         """Return the config of a point in `configuration_space()`."""
-        space, decisions = self._everything_searched()
+        space, decisions, _ = self._everything_searched()
         active = active_values(space, getattr(values, "parameters", values))  # type: ignore[arg-type]
         return dict(fill(self.space, active), arch_seq=decisions.arch_seq(active))
 
@@ -243,13 +251,9 @@ class Problem:
 
     def _constrained(self, arch_seq: Any, values: dict[str, Any]) -> dict[str, Any]:
         """Apply the conditions and forbidden clauses, which may mention decisions."""
-        from nasrun.search_spaces.graph.arch_seq import to_indices
-
-        space, decisions = self._everything_searched()
-        choices = [(0, count - 1) for count in decisions.options(values)]
-        indices = [0] * len(choices) if arch_seq is None else arch_seq
-        chosen = decisions.values(to_indices(indices, choices, np.random.default_rng()), values)
-        return active_values(space, values | chosen)
+        space, decisions, _ = self._everything_searched()
+        indices = [0] * len(decisions.options(values)) if arch_seq is None else arch_seq
+        return active_values(space, values | decisions.values(indices, values))
 
     def _new_space(
         self, decisions: Decisions | None, constrained: bool = True
@@ -264,7 +268,7 @@ class Problem:
             raise ConfigError(f"The conditions do not fit together. {describe(error)}") from error
         return space
 
-    def _everything_searched(self) -> tuple[cs.ConfigurationSpace, Decisions]:
+    def _everything_searched(self) -> Searched:
         if self._searched is None:
             from nasrun.training.variants import OptionCounter
 
@@ -275,7 +279,7 @@ class Problem:
                 if any(map(counter.may_depend_on, places))
             ]
             decisions = Decisions(counter, reaching)
-            self._searched = self._new_space(decisions), decisions
+            self._searched = Searched(self._new_space(decisions), decisions, counter.fingerprint)
         return self._searched
 
     def _load_task(self) -> "Task":
@@ -289,6 +293,11 @@ class Problem:
         """Return settings that are enough to build the space, also before a loss is declared."""
         config = fill(self.space, self.default_hp_configuration | values)
         return Config.parse({"loss": "mse", "objective": "-n_parameters"} | config)
+
+
+def searched_by(problem: Problem) -> Searched:
+    """Return what the built-in search needs to know of a problem."""
+    return problem._everything_searched()
 
 
 def _show(value: Any) -> str:

@@ -94,6 +94,13 @@ def remove_partial_files(path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
+def drop_weights(path: Path) -> None:
+    """Delete a trial's models and its checkpoint. Its records stay."""
+    for pattern in ("*.keras", "*.weights.h5", CHECKPOINT, f"{PARTIAL}*"):
+        for file in path.glob(pattern):
+            file.unlink(missing_ok=True)
+
+
 def _claim(trials: Path, config: Config) -> tuple[Path, bool]:
     """Return the folder, and whether it is new. Of many processes, `mkdir` lets one succeed."""
     name = str(config.job_id)

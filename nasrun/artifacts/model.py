@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from nasrun.artifacts.files import read_json, replacing, write_json, write_text
-from nasrun.artifacts.results import RESULT
+from nasrun.artifacts.results import RESULT, SEARCH
 from nasrun.artifacts.stored_transforms import restore_transform, store_transform
 from nasrun.data.arrays import Array, NamedArray, aligned, read_arrays, rows_per_block
 from nasrun.data.dataset import Dataset, transformed
@@ -91,13 +91,17 @@ def load_model(
     """Load the model of a trial's folder. No code from the folder is run.
 
     Args:
-        directory: The trial's folder, as in `Result.directory`.
+        directory: A trial's folder, as in `Result.directory`, or a search's, for its best trial.
         custom_objects: Your own layers, activations and transformers, by name.
 
     Raises:
         StorageError: If there is no model, or it needs objects that were not given.
     """
     directory, trusted = Path(directory), dict(custom_objects or {})
+    if (directory / SEARCH).exists():
+        if (best := read_json(directory / SEARCH)["best"]) is None:
+            raise StorageError(f"No trial of the search in {directory} has trained to its end.")
+        directory = directory / "trials" / str(best)
     result = read_json(directory / RESULT) if (directory / RESULT).exists() else None
     ending = result and f"Its trial ended as {result['status']!r}. {result['error'] or ''}".strip()
     for name in (MODEL, PREPROCESSING):

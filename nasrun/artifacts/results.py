@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from nasrun.artifacts.files import read_json, write_json, write_text
+from nasrun.nested import map_leaves
 from nasrun.result import History, Result
 
-RESULT, HISTORY = "result.json", "history.csv"
+RESULT, HISTORY, SEARCH = "result.json", "history.csv", "search.json"
 _LIBRARIES = (
     "nasrun",
     "tensorflow",
@@ -41,6 +42,17 @@ def write_result(directory: Path, result: Result) -> None:
     if "loss" in result.history:  # a resumed trial may fail before it has read its checkpoint
         write_history(directory, result.history)
     write_json(directory / RESULT, record)
+
+
+def read_result(directory: Path) -> Result:
+    """Return the result that a trial's folder records."""
+    record = read_json(directory / RESULT)
+    record["objective"] = float(record["objective"])
+    record["history"] = map_leaves(
+        lambda leaf: float(leaf) if type(leaf) is str else leaf, record["history"]
+    )
+    names = [field.name for field in dataclasses.fields(Result) if field.name in record]
+    return Result(**{name: record[name] for name in names}, directory=directory)
 
 
 def write_history(directory: Path, history: History) -> None:

@@ -6,17 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ConfigSpace as cs
+import numpy as np
 
+from nasrun.arch_seq import to_indices
 from nasrun.declaration.ranges import Range, listed_values
 from nasrun.errors import ConfigError
 
-PREFIX = "arch_"
+_PREFIX = "arch_"
 _MOST_VARIANTS = 512
 
 
 def decision_name(position: int) -> str:
     """Return the name of a decision. Names sort in the order of an `arch_seq`."""
-    return f"{PREFIX}{position:04d}"
+    return f"{_PREFIX}{position:04d}"
+
+
+def is_decision(name: str) -> bool:
+    return name.startswith(_PREFIX) and name.removeprefix(_PREFIX).isdigit()
 
 
 class Decisions:
@@ -77,10 +83,14 @@ class Decisions:
             for position, count in enumerate(self.options(values))
         ]
 
-    def values(self, arch_seq: Sequence[int], values: Mapping[str, Any]) -> dict[str, int]:
+    def values(self, arch_seq: Any, values: Mapping[str, Any]) -> dict[str, int]:
         """Return a value for every decision, such that `arch_seq` gives the same indices back."""
         result = {decision_name(position): 0 for position in range(len(self._widths))}
-        for position, (index, count) in enumerate(zip(arch_seq, self.options(values), strict=True)):
+        options = self.options(values)
+        indices = to_indices(
+            arch_seq, [(0, count - 1) for count in options], np.random.default_rng()
+        )
+        for position, (index, count) in enumerate(zip(indices, options, strict=True)):
             result[decision_name(position)] = -(-index * self._widths[position] // count)
         return result
 

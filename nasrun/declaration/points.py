@@ -1,7 +1,7 @@
 """Checks a point of a ConfigSpace, whichever driver it comes from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ConfigSpace as cs
@@ -20,21 +20,33 @@ def active_values(space: cs.ConfigurationSpace, values: Mapping[str, Any]) -> di
     for name in values:
         if name not in space:
             raise ConfigError(f"Nothing searched is called {name!r}. {suggest(name, space)}")
+
+    def given(searched: Range) -> Any:
+        if searched.name not in values:
+            raise ConfigError(f"There is no value for the searched {searched.name!r}.")
+        return values[searched.name]
+
+    active, clause = choose_point(space, given)
+    if clause is not None:
+        raise ConfigError(f"These values are ruled out by the clause {clause}.")
+    return active
+
+
+def choose_point(
+    space: cs.ConfigurationSpace, choose: Callable[[Range], Any]
+) -> tuple[dict[str, Any], Any]:
+    """Ask for a value of each range whose conditions hold. Also return a forbidding clause."""
     active = {}
     vector = np.full(len(space), np.nan)
     for name, searched in space.items():  # parents come before their children
         if all(each.satisfied_by_vector(vector) for each in space.parent_conditions_of[name]):
-            if name not in values:
-                raise ConfigError(f"There is no value for the searched {name!r}.")
-            active[name] = _checked(searched, plain(values[name]))
+            active[name] = checked_value(searched, plain(choose(searched)))
             vector[space.index_of[name]] = searched.to_vector(active[name])
-    for clause in space.forbidden_clauses:
-        if clause.is_forbidden_vector(vector):
-            raise ConfigError(f"These values are ruled out by the clause {clause}.")
-    return active
+    forbidding = [each for each in space.forbidden_clauses if each.is_forbidden_vector(vector)]
+    return active, forbidding[0] if forbidding else None
 
 
-def _checked(searched: Range, value: Any) -> Any:
+def checked_value(searched: Range, value: Any) -> Any:
     """Return the value with the type that was declared."""
     if not isinstance(searched, NumericalHyperparameter):
         choices = listed_values(searched, int(searched.size)) or []

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nasrun.config import Config, Hyperparameters
+from nasrun.data.dataset import Dataset
 from nasrun.errors import ConfigError
 from nasrun.search_spaces.graph.space import Shapes
 from nasrun.training.recipe import Recipe
@@ -16,7 +17,8 @@ class OptionCounter:
     def __init__(self, settings_for: Callable[[dict[str, Any]], Config], seed: int | None) -> None:
         self._settings_for, self._seed = settings_for, seed
         self._usual = Recipe(settings_for({}))
-        self._shapes = _shapes_of(self._usual)
+        data = self._usual.loader()
+        self._shapes, self.fingerprint = _shapes_of(self._usual, data), data.fingerprint
         options = self._count(self._usual, self._shapes)
         try:
             other = [_enlarged(shapes) for shapes in self._shapes]
@@ -27,7 +29,7 @@ class OptionCounter:
     def __call__(self, values: dict[str, Any]) -> list[int]:
         recipe = Recipe(self._settings_for(values))
         reloads = self._shapes_matter and _keywords(recipe) != _keywords(self._usual)
-        return self._count(recipe, _shapes_of(recipe) if reloads else self._shapes)
+        return self._count(recipe, _shapes_of(recipe, recipe.loader()) if reloads else self._shapes)
 
     def may_depend_on(self, place: list[Any]) -> bool:
         """Return whether a value at this place in a config could change the options."""
@@ -41,8 +43,8 @@ class OptionCounter:
         return [last + 1 for _, last in space.choices()]
 
 
-def _shapes_of(recipe: Recipe) -> list[Shapes]:
-    task = make_task(recipe, recipe.loader())
+def _shapes_of(recipe: Recipe, data: Dataset) -> list[Shapes]:
+    task = make_task(recipe, data)
     return [task.input_shape, task.output_shape]
 
 

@@ -42,6 +42,7 @@ class Workers:
         n = len(gpus) or cores if n is None else n
         if not isinstance(n, int) or not 1 <= n <= 16 * cores:
             raise ConfigError(f"This machine can run 1 to {16 * cores} workers. Received: {n!r}.")
+        self.n = n
         self._packer = Packer(Path(tempfile.mkdtemp(prefix="nasrun-")))
         # loky's tracker is a process of its own, which deletes the folder if this one is killed.
         resource_tracker.register(str(self._packer.folder), "folder")

@@ -9,8 +9,8 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from nasrun.arch_seq import to_indices
 from nasrun.errors import ArchitectureError, ConfigError, NasrunError, describe
-from nasrun.search_spaces.graph.arch_seq import to_indices
 from nasrun.search_spaces.graph.assembly import Input, assemble
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node, OptionsNode, VariableNode

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from problems import Dense, stack
 
 from nasrun import ArchitectureError, ConfigError
+from nasrun.arch_seq import to_indices
 from nasrun.search_spaces import (
     AddByProjecting,
     Concatenate,
@@ -28,7 +29,6 @@ from nasrun.search_spaces import (
     Zero,
     operation,
 )
-from nasrun.search_spaces.graph.arch_seq import to_indices
 
 CHOICES = [(0, 3), (0, 9)]
 

@@ -1,0 +1,1 @@
+"""The built-in search, and an adapter for each outside driver: Optuna, DeepHyper and SMAC."""

@@ -1,0 +1,109 @@
+"""Which candidate to try next. Each algorithm is an Optuna sampler, with some values fixed."""
+
+import collections
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ConfigSpace as cs
+import optuna
+
+from nasrun.declaration.decisions import is_decision
+from nasrun.declaration.ranges import listed_values
+from nasrun.drivers.distributions import to_parameter
+from nasrun.errors import ConfigError, suggest
+
+Parameters = dict[str, Any]
+
+_POPULATION, _TOURNAMENT = 20, 5
+_LONGEST_GRID_AXIS = 10_000
+
+
+class Algorithm:
+    """Leaves every value to its sampler."""
+
+    def __init__(self, sampler: optuna.samplers.BaseSampler) -> None:
+        self.sampler = sampler
+
+    def fixed_parameters(self) -> Parameters | None:
+        """Return the values that the sampler may not choose, or None if nothing is left to try."""
+        return {}
+
+    def learn(self, parameters: Parameters, objective: float) -> None:
+        """Take note of a trial that has ended."""
+
+
+class Grid(Algorithm):
+    """Every combination in turn."""
+
+    def __init__(self, sampler: optuna.samplers.BaseSampler, space: cs.ConfigurationSpace) -> None:
+        super().__init__(sampler)
+        axes = {}
+        for name, searched in space.items():
+            values = listed_values(searched, _LONGEST_GRID_AXIS)
+            if values is None:
+                raise ConfigError(f"A grid needs a list of values for {name!r}, not a range.")
+            axes[name] = [to_parameter(searched, value) for value in values]
+        self._points: Iterator[Parameters] = (
+            dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())
+        )
+
+    def fixed_parameters(self) -> Parameters | None:
+        return next(self._points, None)
+
+
+class Evolution(Algorithm):
+    """Regularised evolution (Real et al. 2019): mutate the best of a few, and retire the oldest.
+
+    With `only_decisions`, a child inherits just the architecture, and the sampler chooses its
+    hyperparameters. With a Bayesian sampler that is AgEBO (Egele et al. 2021).
+    """
+
+    def __init__(
+        self,
+        sampler: optuna.samplers.BaseSampler,
+        space: cs.ConfigurationSpace,
+        seed: int,
+        only_decisions: bool,
+    ) -> None:
+        super().__init__(sampler)
+        self._space, self._only_decisions, self._rng = space, only_decisions, random.Random(seed)
+        self._population: collections.deque[tuple[float, Parameters]] = collections.deque(
+            maxlen=_POPULATION
+        )
+
+    def learn(self, parameters: Parameters, objective: float) -> None:
+        self._population.append((objective, parameters))
+
+    def fixed_parameters(self) -> Parameters:
+        if len(self._population) < _POPULATION:
+            names = filter(is_decision, self._space)
+            return {name: self._rng.randrange(int(self._space[name].size)) for name in names}
+        _, parent = max(self._rng.sample(self._population, _TOURNAMENT), key=lambda each: each[0])
+        child = {
+            name: parent[name] for name in parent if is_decision(name) or not self._only_decisions
+        }
+        if mutable := [name for name in child if self._space[name].size > 1]:
+            name = self._rng.choice(mutable)
+            value = child.pop(name)  # a hyperparameter that is left out is drawn anew
+            if is_decision(name):
+                options = int(self._space[name].size)
+                child[name] = (value + self._rng.randrange(1, options)) % options
+        return child
+
+
+def make_algorithm(name: str, space: cs.ConfigurationSpace, seed: int) -> Algorithm:
+    """Return the algorithm of a name."""
+    at_random = optuna.samplers.RandomSampler(seed)
+    bayesian = optuna.samplers.TPESampler(seed=seed, multivariate=False)
+    makers: dict[str, Callable[[], Algorithm]] = {
+        "random": lambda: Algorithm(at_random),
+        "grid": lambda: Grid(at_random, space),
+        "tpe": lambda: Algorithm(bayesian),
+        "evolution": lambda: Evolution(at_random, space, seed, only_decisions=False),
+        "agebo": lambda: Evolution(bayesian, space, seed, only_decisions=True),
+    }
+    if name not in makers:
+        raise ConfigError(f"There is no algorithm {name!r}. {suggest(name, makers)}")
+    return makers[name]()

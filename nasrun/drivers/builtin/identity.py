@@ -1,0 +1,31 @@
+"""What a search must still be when it is resumed."""
+
+import secrets
+from typing import Any
+
+from nasrun.artifacts.files import strict
+from nasrun.description import as_data, differences
+from nasrun.errors import ConfigError
+from nasrun.problem import Problem, searched_by
+
+_MAY_CHANGE = ("limits", "searched", "seed")
+
+
+def identify(problem: Problem, seed: int | None, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of a search, refusing one whose scores could not join the `stored` ones."""
+    declared = {key: value for key, value in problem.space.items() if key not in _MAY_CHANGE}
+    declared["hyperparameters"].pop("verbose", None)
+    given = problem.space.get("seed") if seed is None else seed
+    space = problem.configuration_space()
+    record = strict(
+        {
+            "seed": stored.get("seed", secrets.randbelow(2**31)) if given is None else given,
+            "problem": as_data(declared),
+            "constraints": sorted(map(str, [*space.conditions, *space.forbidden_clauses])),
+            "data": searched_by(problem).fingerprint,
+        }
+    )
+    earlier = {key: stored[key] for key in record if key in stored}
+    if stored and (changes := list(differences(earlier, record))):
+        raise ConfigError(f"Cannot resume the search, because {' '.join(changes)}")
+    return record

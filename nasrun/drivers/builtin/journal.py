@@ -1,0 +1,172 @@
+"""A search's folder: the finished trials as an Optuna journal and as a table, and the best."""
+
+import contextlib
+import csv
+import io
+import itertools
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from nasrun.artifacts.files import read_json, storage_errors, write_json, write_text
+from nasrun.artifacts.folder import drop_weights
+from nasrun.artifacts.results import SEARCH, as_text
+from nasrun.drivers.builtin.candidates import quiet_optuna
+from nasrun.errors import ConfigError
+
+TABLE, JOURNAL = "results.csv", "study.log"
+_LOCK, _STUDY = ".lock", "nasrun"
+_METADATA = ("timestamp_submit", "timestamp_gather", "status", "epochs", "n_parameters", "error")
+
+
+class _NoLock:
+    """The folder has one writer. Optuna's own lock would outlive a process that is killed."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Journal:
+    """What a search has finished. Each trial is one line of the journal: whole, or absent."""
+
+    def __init__(self, directory: Path, searched: list[str], keep: int) -> None:
+        self.directory, self._searched, self._keep = directory, searched, keep
+        self.record = read_json(directory / SEARCH) if (directory / SEARCH).exists() else {}
+        path = directory / JOURNAL
+        with storage_errors("open", path), quiet_optuna():
+            if path.exists():
+                with path.open("rb+") as file:
+                    file.truncate(
+                        file.read().rfind(b"\n") + 1
+                    )  # a kill may have torn the last line
+            lock: Any = _NoLock()
+            storage = JournalStorage(JournalFileBackend(str(path), lock))
+            if storage.get_all_studies():
+                self._study = optuna.load_study(study_name=_STUDY, storage=storage)
+            else:
+                self._study = optuna.create_study(
+                    study_name=_STUDY, storage=storage, direction="maximize"
+                )
+        self.trials = self._study.get_trials(deepcopy=False)
+        self._kept: list[dict[str, Any]] = []
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The facts of the best trial that trained to its end."""
+        return self._kept[0] if self._kept else None
+
+    def begin(self, record: dict[str, Any]) -> Iterator[int]:
+        """Bring the folder in line with the journal, and return the job ids that are free."""
+        self.record = record
+        facts = [trial.user_attrs for trial in self.trials]
+        self._kept = self._best_of(facts)
+        self._write_record()
+        write_text(
+            self.directory / TABLE,
+            _as_csv([self._row({}).keys(), *(self._row(each).values() for each in facts)]),
+        )
+        folders = [each for each in self.directory.glob("trials/*") if each.name.isdecimal()]
+        for folder in folders:  # also those of trials that were running at a kill
+            if int(folder.name) not in [each["job_id"] for each in self._kept]:
+                drop_weights(folder)
+        return itertools.count(max((int(each.name) for each in folders), default=-1) + 1)
+
+    def add(self, trial: optuna.trial.FrozenTrial) -> None:
+        """Record a trial, and delete the weights that are no longer among the best."""
+        facts, before = trial.user_attrs, self._kept
+        with storage_errors("write", self.directory / JOURNAL):
+            self._study.add_trial(trial)
+        self.trials.append(trial)
+        with (
+            storage_errors("write", self.directory / TABLE),
+            (self.directory / TABLE).open("a", encoding="utf-8", newline="") as file,
+        ):
+            file.write(_as_csv([self._row(facts).values()]))
+        self._kept = self._best_of([*before, facts])
+        if self.best is facts:
+            self._write_record()
+        for each in [*before, facts]:
+            if each not in self._kept:
+                drop_weights(self.folder_of(each))
+
+    def folder_of(self, facts: dict[str, Any]) -> Path:
+        return self.directory / "trials" / str(facts["job_id"])
+
+    def table(self) -> Any:
+        """Return a DataFrame with the columns of `results.csv`."""
+        import pandas as pd
+
+        rows = [self._row(trial.user_attrs) for trial in self.trials]
+        return pd.DataFrame(rows, columns=list(self._row({})))
+
+    def _best_of(self, facts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        trained = [each for each in facts if each["status"] == "ok"]
+        return sorted(trained, key=lambda each: -each["objective"])[: self._keep]
+
+    def _write_record(self) -> None:
+        write_json(
+            self.directory / SEARCH, self.record | {"best": self.best and self.best["job_id"]}
+        )
+
+    def _row(self, facts: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "p:arch_seq": json.dumps(facts.get("arch_seq")),
+            **{f"p:{name}": facts.get("values", {}).get(name) for name in self._searched},
+            "objective": facts.get("objective"),
+            "job_id": facts.get("job_id"),
+            **{f"m:{name}": facts.get(name) for name in _METADATA},
+        }
+
+
+@contextlib.contextmanager
+def claim(log_dir: Any, resume: bool) -> Iterator[Path]:
+    """Hold the search's folder. One in which no trial was started is removed again on an error."""
+    if log_dir is None and resume:
+        raise ConfigError("To resume a search, give its log_dir.")
+    with storage_errors("create", Path(log_dir or "nasrun-runs")):
+        directory = (_fresh_folder() if log_dir is None else Path(log_dir).expanduser()).absolute()
+        directory.mkdir(parents=True, exist_ok=True)
+        is_new = all(each.name == _LOCK for each in directory.iterdir())
+        if not is_new and not (resume and (directory / JOURNAL).exists()):
+            advice = (
+                "It holds no search to resume" if resume else "To go on with it, pass resume=True"
+            )
+            raise ConfigError(f"{directory} exists, and is never overwritten. {advice}.")
+        lock = filelock.FileLock(directory / _LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise ConfigError(f"The search in {directory} is running in another process.") from None
+    try:
+        yield directory
+    except Exception:
+        if is_new and not any(directory.glob("trials/*/result.json")):
+            shutil.rmtree(directory, ignore_errors=True)
+        raise
+    finally:
+        lock.release()
+
+
+def _fresh_folder() -> Path:
+    for number in itertools.count(1):
+        folder = Path("nasrun-runs", str(number))
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+def _as_csv(rows: Any) -> str:
+    text = io.StringIO()
+    cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    return text.getvalue()

@@ -1,0 +1,77 @@
+"""Reads the best candidates of an earlier search's `results.csv`, DeepHyper's or nasrun's."""
+
+import contextlib
+import csv
+import io
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from nasrun.declaration.points import checked_value
+from nasrun.declaration.ranges import Range, listed_values
+from nasrun.description import as_data
+from nasrun.drivers.builtin.algorithms import Parameters
+from nasrun.drivers.distributions import to_parameter
+from nasrun.errors import ConfigError, DataError, describe
+from nasrun.problem import Problem, searched_by
+
+CANDIDATES = 10
+
+
+def best_candidates(path: str | os.PathLike[str], problem: Problem) -> list[Parameters]:
+    """Return the best rows' parameters. A value now out of range is left to the sampler."""
+    space, scored = problem.configuration_space(), []
+    for line, row in _rows(Path(path)):
+        objective = _number(row.get("objective", ""))
+        if objective is not None and math.isfinite(objective) and row.get("m:status", "ok") == "ok":
+            scored.append((objective, line, row))
+    if not scored:
+        raise DataError(f"{path} has no row with a number under 'objective'.")
+    candidates: list[Parameters] = []
+    for _, line, row in sorted(scored, key=lambda each: -each[0]):
+        values = {}
+        for name in problem.hyperparameter_names:
+            with contextlib.suppress(ConfigError):
+                values[name] = _value(space[name], row.get(name.lower(), ""))
+        try:
+            values |= searched_by(problem).decisions.values(row["arch_seq"], values)
+        except ConfigError as error:
+            raise ConfigError(f"{path}, line {line}, is not of this space. {error}") from error
+        parameters = {name: to_parameter(space[name], value) for name, value in values.items()}
+        candidates += [] if parameters in candidates else [parameters]
+        if len(candidates) == CANDIDATES:
+            break
+    return candidates
+
+
+def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
+    """Return each row with its line. The header is the first row with an `arch_seq` column."""
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        for delimiter in ",;\t|":
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            for cells in reader:
+                header = [cell.strip().lower().removeprefix("p:") for cell in cells]
+                if "arch_seq" in header:
+                    stripped = (map(str.strip, cells) for cells in reader)
+                    rows = (dict(zip(header, cells, strict=False)) for cells in stripped)
+                    return [(reader.line_num, row) for row in rows if row.get("arch_seq")]
+    except (OSError, csv.Error) as error:
+        raise DataError(f"Cannot read {path}. {describe(error)}") from error
+    raise DataError(f"{path} has no column 'p:arch_seq'. It must be a results.csv in UTF-8.")
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))  # no column of such a file groups its thousands
+    except ValueError:
+        return None
+
+
+def _value(searched: Range, cell: str) -> Any:
+    if not hasattr(searched, "lower"):
+        for choice in listed_values(searched, int(searched.size)) or []:
+            if str(as_data(choice)).lower() == cell.removeprefix("'").lower():
+                return choice
+    return checked_value(searched, math.nan if (number := _number(cell)) is None else number)

@@ -1,0 +1,51 @@
+"""Drive nasrun from a current DeepHyper search."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from nasrun.drivers.session import Session
+from nasrun.errors import missing_extra
+from nasrun.problem import Problem
+
+try:
+    from deephyper.hpo import HpProblem
+except ModuleNotFoundError as error:
+    raise missing_extra("deephyper") from error
+
+__all__ = ["hp_problem", "run_function"]
+
+
+def hp_problem(problem: Problem) -> HpProblem:
+    """Return the problem's space, with its conditions, for a DeepHyper search."""
+    return HpProblem(problem.configuration_space())
+
+
+def run_function(problem: Problem, **settings: Any) -> Callable[[Any], dict[str, Any]]:
+    """Return the function for `Evaluator.create`.
+
+    It passes each epoch to the search's stopper. A failure is reported as `F_<status>`.
+
+    Args:
+        problem: The problem that `hp_problem` was given.
+        settings: Keys to add to every config, such as `log_dir`.
+    """
+    return functools.update_wrapper(
+        functools.partial(_run, Session(problem, settings)), _run, updated=()
+    )
+
+
+def _run(session: Session, job: Any) -> dict[str, Any]:
+    def on_epoch(epoch: int, objective: float) -> bool:
+        job.record(epoch, objective)
+        return bool(job.stopped())
+
+    result = session.evaluate(session.config(job.parameters), on_epoch)
+    scored = result.status in ("ok", "pruned") and math.isfinite(result.objective)
+    metadata = {
+        "status": result.status,
+        "budget": len(result.history.get("loss", [])),
+        "n_parameters": result.n_parameters,
+    }
+    return {"objective": result.objective if scored else f"F_{result.status}", "metadata": metadata}

@@ -1,0 +1,68 @@
+"""A ConfigSpace range as an Optuna distribution, and values from one to the other."""
+
+from typing import Any
+
+import ConfigSpace as cs
+import optuna
+from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
+
+from nasrun.declaration.points import choose_point
+from nasrun.declaration.ranges import Range, listed_values
+
+_EDGE = 1e-9
+
+
+def suggest_point(trial: optuna.Trial, space: cs.ConfigurationSpace) -> dict[str, Any] | None:
+    """Return the point that a trial's sampler suggests, or None if a clause forbids it."""
+    point, clause = choose_point(space, lambda searched: _suggest(trial, searched))
+    return point if clause is None else None
+
+
+def to_parameter(searched: Any, value: Any) -> Any:
+    """Return what Optuna would suggest in order to mean `value`."""
+    if _has_prior(searched):
+        return min(max(float(_prior(searched).cdf(searched.to_vector(value))), 0.0), 1.0)
+    if isinstance(searched, NumericalHyperparameter) or _are_plain(choices := _choices(searched)):
+        return value
+    return choices.index(value)
+
+
+def _suggest(trial: optuna.Trial, searched: Any) -> Any:
+    name = searched.name
+    if _has_prior(searched):  # Optuna has uniform distributions only, so it chooses the quantile
+        share = trial.suggest_float(name, 0, 1)
+        return searched.to_value(min(max(_prior(searched).ppf(share), _EDGE), 1 - _EDGE))
+    if isinstance(searched, NumericalHyperparameter):
+        whole = isinstance(searched, IntegerHyperparameter)
+        suggest: Any = trial.suggest_int if whole else trial.suggest_float
+        return suggest(name, searched.lower, searched.upper, log=searched.log)
+    choices = _choices(searched)
+    if _are_plain(choices):
+        return trial.suggest_categorical(name, choices)
+    return choices[trial.suggest_categorical(name, range(len(choices)))]
+
+
+def _choices(searched: Range) -> list[Any]:
+    return listed_values(searched, int(searched.size)) or []
+
+
+def _are_plain(choices: list[Any]) -> bool:
+    """Return whether Optuna's storages can hold these. Others are chosen by their index."""
+    return all(choice is None or isinstance(choice, str | int | float) for choice in choices)
+
+
+def _has_prior(searched: Range) -> bool:
+    return hasattr(searched, "sigma") or hasattr(searched, "alpha")
+
+
+def _prior(searched: Any) -> Any:
+    """Return a normal or beta range's distribution, over ConfigSpace's unit interval."""
+    from scipy import stats
+
+    if hasattr(searched, "alpha"):
+        return stats.beta(searched.alpha, searched.beta)
+    mean = float(searched.to_vector(searched.mu))
+    spread = float(searched.sigma / (searched.upper - searched.lower))
+    if searched.log:
+        spread = abs(float(searched.to_vector(searched.lower + searched.sigma)))
+    return stats.truncnorm(-mean / spread, (1 - mean) / spread, mean, spread)
