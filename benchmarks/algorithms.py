@@ -48,9 +48,8 @@ def main() -> None:
     for label, runs in found.items():
         scores, trials = zip(*runs, strict=True)
         each = " ".join(f"{score:.4f}" for score in scores)
-        print(
-            f"| {label} | {statistics.median(scores):.4f} | {each} | {statistics.median(trials):.0f} |"
-        )
+        score, count = statistics.median(scores), statistics.median(trials)
+        print(f"| {label} | {score:.4f} | {each} | {count:.0f} |")
 
 
 if __name__ == "__main__":

@@ -232,7 +232,7 @@ class Problem:
     def _ranges(self) -> dict[str, Range]:
         return ranges_in(self._declared, self._added)
 
-    def _declare(self, **sections: Any) -> None:
+    def _declare(self, /, **sections: Any) -> None:
         merged = self._declared | plain(sections)
         self._declared = {key: value for key, value in merged.items() if value is not None}
         self._searched = None
@@ -293,6 +293,15 @@ class Problem:
         """Return settings that are enough to build the space, also before a loss is declared."""
         config = fill(self.space, self.default_hp_configuration | values)
         return Config.parse({"loss": "mse", "objective": "-n_parameters"} | config)
+
+
+def with_settings(problem: Problem, settings: Mapping[str, Any]) -> Problem:
+    """Return a problem with these declarations, and the conditions of `problem`."""
+    changed = Problem()
+    changed._declare(**{key: value for key, value in settings.items() if key != "searched"})
+    changed._declared.setdefault("hyperparameters", {})
+    changed._constraints = list(problem._constraints)
+    return changed
 
 
 def searched_by(problem: Problem) -> Searched:

@@ -52,8 +52,7 @@ class Recipe:
         self.callbacks, self.warmup = split_off_warmup(make_callbacks(settings, keywords), settings)
         keywords.check_all_taken(Hyperparameters.keys())
         self._check_searched_are_used()
-        declared = [[metric.record for metric in metrics] for metrics in self._metrics.values()]
-        objective, _ = self._read_history(Records(declared, any_output=True))
+        objective, _ = self._read_history(self.records(None))
         self.penalties = Penalties.choose(objective, config.penalty)
 
     def losses(self, outputs: int) -> list[Loss]:
@@ -67,10 +66,14 @@ class Recipe:
         """Return the metrics of each output."""
         return [metrics or [] for metrics in _spread(self._metrics, outputs, "metrics")]
 
+    def records(self, outputs: int | None) -> Records:
+        """Return the names that the history will have. `outputs` is None until the data tells."""
+        metrics = self._metrics.values() if outputs is None else self.metrics(outputs)
+        return Records([[each.record for each in own] for own in metrics], outputs is None)
+
     def objective(self, outputs: int) -> Objective:
         """Return the objective, and point the callbacks at the names that they monitor."""
-        records = Records([[each.record for each in metrics] for metrics in self.metrics(outputs)])
-        objective, monitors = self._read_history(records)
+        objective, monitors = self._read_history(self.records(outputs))
         for callback, monitor in zip(self.callbacks, monitors, strict=True):
             for name, value in monitor.items():
                 setattr(callback, name, value)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import importlib
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from nasrun.quiet import import_quietly
 from nasrun.result import Result
 from nasrun.workers.jobs import Job
 from nasrun.workers.sharing import Packer
@@ -29,7 +29,7 @@ def start(channel: Connection, folder: Path, parent: int) -> None:
     with contextlib.suppress(OSError):  # if memory runs out, the kernel takes a worker first
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel.send(("pid", os.getpid()))
-    _host = _import_quietly("nasrun.workers.host").WorkerHost(channel, Packer(folder))
+    _host = import_quietly("nasrun.workers.host").WorkerHost(channel, Packer(folder))
 
 
 def evaluate(job: Job) -> Result:
@@ -46,15 +46,3 @@ def _die_with(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _import_quietly(name: str) -> Any:
-    """TensorFlow announces itself as it loads, before it reads its own log level."""
-    original = os.dup(2)
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        return importlib.import_module(name)
-    finally:
-        os.dup2(original, 2)
-        os.close(original)

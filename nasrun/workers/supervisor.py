@@ -45,7 +45,6 @@ class Supervisor:
         self, environment: dict[str, str], folder: Path, workers: int, aborted: threading.Event
     ) -> None:
         self._environment = {
-            "TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3"),
             "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**60),  # loky would take loaded data for a leak
             **environment,
         }

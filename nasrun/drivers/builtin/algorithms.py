@@ -16,6 +16,7 @@ from nasrun.errors import ConfigError, suggest
 
 Parameters = dict[str, Any]
 
+DEFAULT = "agebo"
 _POPULATION, _TOURNAMENT = 20, 5
 _LONGEST_GRID_AXIS = 10_000
 

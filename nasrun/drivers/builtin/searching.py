@@ -13,7 +13,7 @@ import optuna
 from nasrun.artifacts.results import read_result
 from nasrun.declaration.decisions import is_decision
 from nasrun.description import as_data
-from nasrun.drivers.builtin.algorithms import make_algorithm
+from nasrun.drivers.builtin.algorithms import DEFAULT, make_algorithm
 from nasrun.drivers.builtin.budget import Budget
 from nasrun.drivers.builtin.candidates import Candidate, Candidates
 from nasrun.drivers.builtin.identity import identify
@@ -55,7 +55,7 @@ def search(
     trials: int | None = None,
     seconds: float | None = None,
     workers: int | None = None,
-    algorithm: str = "agebo",
+    algorithm: str = DEFAULT,
     prune: bool | optuna.pruners.BasePruner = True,
     keep: int = 5,
     log_dir: str | os.PathLike[str] | None = None,

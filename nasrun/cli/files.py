@@ -1,0 +1,101 @@
+"""Reads configs and problems from files, and applies `--set` to them."""
+
+import json
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from nasrun.config import Config
+from nasrun.errors import ConfigError, NasrunError, describe, suggest
+from nasrun.problem import Problem, with_settings
+from nasrun.quiet import import_quietly
+
+
+def read_config(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the mapping in a YAML or JSON file. Its dotted names may mean modules beside it."""
+    _let_imports_find(path)
+    try:
+        content = path.read_bytes()
+        config = json.loads(content) if path.suffix.lower() == ".json" else _from_yaml(content)
+    except (OSError, ValueError, YAMLError) as error:
+        raise ConfigError(f"Cannot read {path}, which must be UTF-8. {describe(error)}") from error
+    if not isinstance(config, dict):
+        raise ConfigError(f"{path} must hold keys with values, such as 'loss: mse'.")
+    return overridden(config, overrides)
+
+
+def read_problem(path: Path, overrides: Sequence[str]) -> Problem:
+    """Return the problem of a script, or that of a config with `ranges`."""
+    if path.suffix.lower() == ".py":
+        problem = _from_script(path)
+        return with_settings(problem, overridden(problem.space, overrides))
+    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        raise ConfigError(f"A problem is a .py, .yaml or .json file. Received: {path.name}.")
+    config, problem = read_config(path, []), Problem()
+    ranges = config.pop("ranges", None) or {}
+    if not isinstance(ranges, dict):
+        raise ConfigError(f"'ranges' maps names to ranges. Received: {ranges!r}.")
+    problem = with_settings(problem, config)
+    for name, value in ranges.items():
+        problem.add_hyperparameter(_short_form(name, value), name)
+    return with_settings(problem, overridden(problem.space, overrides))
+
+
+def overridden(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Apply each `dotted.key=value`. A key that no config has is taken as a hyperparameter."""
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        path = [part.strip() for part in key.split(".")]
+        if not equals or not all(path):
+            raise ConfigError(f"--set takes key=value, as in num_epochs=5. Received: {override!r}.")
+        if path[0] not in (*Config.keys(), "id"):
+            path.insert(0, "hyperparameters")
+        section = config
+        for part in path[:-1]:
+            if section.get(part) is None:
+                section[part] = {}
+            section = section[part]
+            if not isinstance(section, dict):
+                raise ConfigError(f"Cannot set {key}: {part!r} is {section!r}, and has no keys.")
+        try:
+            section[path[-1]] = _from_yaml(text)
+        except (ValueError, YAMLError) as error:
+            raise ConfigError(f"Cannot read the value in --set {override}. {error}") from error
+    return config
+
+
+def _from_yaml(content: str | bytes) -> Any:
+    # YAML 1.2, in which 1e-3 is a number and "no" is a word. A repeated key is an error.
+    return YAML(typ="safe", pure=True).load(content)
+
+
+def _short_form(name: str, value: Any) -> Any:
+    if not isinstance(value, dict) or "mu" in value:
+        return value
+    known = ("low", "high", "log")
+    for key in sorted(value.keys() - set(known), key=str):
+        raise ConfigError(f"The range {name!r} has the key {key!r}. {suggest(key, known)}")
+    return value.get("low"), value.get("high"), "log-uniform" if value.get("log") else "uniform"
+
+
+def _from_script(path: Path) -> Problem:
+    _let_imports_find(path)
+    import_quietly("tensorflow")  # before the script does, noisily
+    try:
+        names = runpy.run_path(str(path), run_name="problem_script")
+    except NasrunError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"Cannot run {path}. {describe(error)}") from error
+    problems = {name: each for name, each in names.items() if isinstance(each, Problem)}
+    if "problem" not in problems and len(problems) != 1:
+        raise ConfigError(f"{path} must make a nasrun.Problem called 'problem' at its top level.")
+    return problems.get("problem") or problems.popitem()[1]
+
+
+def _let_imports_find(path: Path) -> None:
+    sys.path[:0] = [str(path.absolute().parent), str(Path.cwd())]
