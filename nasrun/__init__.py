@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nasrun.evaluation import evaluate, run
     from nasrun.problem import Problem
     from nasrun.result import Result
+    from nasrun.table_problem import problem_from_table
     from nasrun.workers.pool import Workers
 
 __version__ = "0.1.0"
@@ -38,6 +39,7 @@ __all__ = [
     "Workers",
     "evaluate",
     "load_model",
+    "problem_from_table",
     "run",
     "search",
 ]
@@ -56,6 +58,7 @@ _HOMES = {
     "Workers": "workers.pool",
     "evaluate": "evaluation",
     "load_model": "artifacts.model",
+    "problem_from_table": "table_problem",
     "run": "evaluation",
     "search": "drivers.builtin.searching",
 }

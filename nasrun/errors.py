@@ -56,10 +56,14 @@ def suggest(name: object, known: Iterable[object], label: str = "Known") -> str:
     return f"{hint}{label}: {', '.join(names) or 'none'}."
 
 
-def missing_extra(name: str) -> ModuleNotFoundError:
+class MissingExtraError(NasrunError, ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
+def missing_extra(name: str) -> MissingExtraError:
     """Return the error for an optional dependency that is not installed."""
     advice = f'In a clone of nasrun, run: pip install ".[{name}]"'
-    return ModuleNotFoundError(f"This needs the package {name}. {advice}", name=name)
+    return MissingExtraError(f"This needs the package {name}. {advice}")
 
 
 def describe(error: BaseException) -> str:

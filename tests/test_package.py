@@ -45,9 +45,11 @@ assert callbacks.mine
 )
 def test_each_example_runs_and_learns(script, tmp_path):
     done = python(script, cwd=tmp_path)
-    assert float(re.findall(r"[Bb]est\b.*?(-?\d+\.\d+)", done.stdout)[-1]) > 0.8
+    assert (
+        float(re.findall(r"Best\b.*?(-?\d+(?:\.\d+)?)(?:,|$)", done.stdout, re.MULTILINE)[-1]) > 0.8
+    )
     if script.stem == "demo":
-        assert done.stderr == ""
+        assert all(line.endswith(" left") for line in done.stderr.splitlines())
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,9 @@ from nasrun.artifacts.results import RESULT, SEARCH
 from nasrun.artifacts.stored_transforms import restore_transform, store_transform
 from nasrun.data.arrays import Array, NamedArray, aligned, read_arrays, rows_per_block
 from nasrun.data.dataset import Dataset, transformed
+from nasrun.data.tables.cells import Spelling
+from nasrun.data.tables.encoding import EncodedTable, Encoding, read_values
+from nasrun.data.tables.reading import read_table
 from nasrun.data.targets import Target
 from nasrun.data.transforms import Transform
 from nasrun.description import as_data
@@ -35,6 +38,7 @@ class _Input:
     shape: tuple[int, ...]
     columns: list[Any] | None
     transform: Transform | None
+    encoding: Encoding | None
 
     def prepare(self, array: NamedArray) -> Array:
         if array.columns and self.columns:
@@ -58,7 +62,7 @@ class TrainedModel:
         """Answer raw inputs in the form that the loader gave the target.
 
         That is values in the target's units, or labels, or probabilities for one-hot targets.
-        With several outputs it is a list.
+        With several outputs it is a list. A model of a table also takes the path of a file.
         """
         return self._answer(x, Target.as_given)
 
@@ -71,8 +75,17 @@ class TrainedModel:
         """The sorted labels of the target, or a list of them for several outputs."""
         return _unwrap([list(target.classes) for target in self._targets])
 
+    @property
+    def target_names(self) -> list[str]:
+        """The name of each target's column, or else `output_0` and so on."""
+        return [each.name or output_name(index) for index, each in enumerate(self._targets)]
+
     def _answer(self, x: Any, convert: Any) -> Any:
-        columns = self._inputs[0].columns
+        columns, encoding = self._inputs[0].columns, self._inputs[0].encoding
+        if encoding and not isinstance(x, EncodedTable):
+            x = encoding.encode_raw(x)
+        elif isinstance(x, str | os.PathLike):
+            x = _read_numbers(x, columns)
         if isinstance(x, pd.DataFrame) and columns and set(columns) < set(x.columns):
             x = x[columns]
         arrays = read_arrays(x, "x", "input")
@@ -128,7 +141,10 @@ def load_model(
 
     inputs = [
         _Input(
-            tuple(each["shape"]), each["columns"], transform(each["transform"], f"input_{index}")
+            tuple(each["shape"]),
+            each["columns"],
+            transform(each["transform"], f"input_{index}"),
+            each["encoding"] and Encoding.from_record(each["encoding"]),
         )
         for index, each in enumerate(record["inputs"])
     ]
@@ -190,6 +206,7 @@ def _preprocessing(directory: Path, data: Dataset, targets: Sequence[Target]) ->
         {
             "shape": array.values.shape[1:],
             "columns": array.columns and [as_data(column) for column in array.columns],
+            "encoding": array.encoding and dataclasses.asdict(array.encoding),
             "transform": store_transform(data.transforms[index], directory, f"input_{index}"),
         }
         for index, array in enumerate(data.surveys[0].sample.inputs)
@@ -199,6 +216,13 @@ def _preprocessing(directory: Path, data: Dataset, targets: Sequence[Target]) ->
         for index, target in enumerate(targets)
     ]
     return {"inputs": inputs, "outputs": outputs}
+
+
+def _read_numbers(path: Any, columns: list[Any] | None) -> Array:
+    if not columns:
+        raise DataError("This model was trained on arrays, so a file's columns cannot be matched.")
+    kinds: dict[str, Any] = dict.fromkeys(map(str, columns), "number")
+    return read_values(read_table(path, list(kinds)), kinds, Spelling())[0].to_numpy()
 
 
 def _target(record: dict[str, Any]) -> Target:

@@ -15,6 +15,7 @@ from nasrun.nested import map_leaves
 from nasrun.result import History, Result
 
 RESULT, HISTORY, SEARCH = "result.json", "history.csv", "search.json"
+TABLE = "results.csv"
 _LIBRARIES = (
     "nasrun",
     "tensorflow",

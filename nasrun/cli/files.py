@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from nasrun.config import Config
 from nasrun.errors import ConfigError, NasrunError, describe, suggest
@@ -28,13 +29,12 @@ def read_config(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     return overridden(config, overrides)
 
 
-def read_problem(path: Path, overrides: Sequence[str]) -> Problem:
+def read_problem(path: Path) -> Problem:
     """Return the problem of a script, or that of a config with `ranges`."""
     if path.suffix.lower() == ".py":
-        problem = _from_script(path)
-        return with_settings(problem, overridden(problem.space, overrides))
+        return _from_script(path)
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        raise ConfigError(f"A problem is a .py, .yaml or .json file. Received: {path.name}.")
+        raise ConfigError(f"{path.name} is no .py, .yaml or .json file. A table needs --target.")
     config, problem = read_config(path, []), Problem()
     ranges = config.pop("ranges", None) or {}
     if not isinstance(ranges, dict):
@@ -42,6 +42,11 @@ def read_problem(path: Path, overrides: Sequence[str]) -> Problem:
     problem = with_settings(problem, config)
     for name, value in ranges.items():
         problem.add_hyperparameter(_short_form(name, value), name)
+    return problem
+
+
+def with_overrides(problem: Problem, overrides: Sequence[str]) -> Problem:
+    """Return the problem as `--set` changes it."""
     return with_settings(problem, overridden(problem.space, overrides))
 
 

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,7 +39,9 @@ def run(
         str | None, typer.Option(help="Print this recorded value instead, such as val_loss.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the config's trial.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the config's trial.")
+    ] = False,
 ) -> None:
     """Evaluate one config. The last line is 'FoM: <objective>', where higher is better."""
     with _reporting_errors():
@@ -65,11 +67,16 @@ def run(
 
 @app.command()
 def search(
-    problem: Annotated[Path, typer.Argument(help="A script with a Problem, or YAML with ranges.")],
+    problem: Annotated[
+        Path, typer.Argument(help="A table (CSV, xlsx, Parquet), a script with a Problem, or YAML.")
+    ],
+    target: Annotated[str | None, typer.Option(help="The table's column to predict.")] = None,
     trials: Annotated[int | None, typer.Option(help="The most candidates to train.")] = None,
     seconds: Annotated[float | None, typer.Option(help="The most time to take.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder for the results.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the search in --out.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the search in --out.")
+    ] = False,
     overrides: Overrides = None,
     algorithm: Annotated[
         str | None, typer.Option(help="random, grid, tpe, evolution or agebo.")
@@ -81,13 +88,43 @@ def search(
     warm_start: Annotated[
         Path | None, typer.Option(help="An old results.csv, whose best are trained first.")
     ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="regression or classification, if the guess is wrong.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(help="Keep rows equal in this column in one split.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="Test on the latest rows by this column.")
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(help="The table's decimal mark, if unclear.")
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option("--day-first/--month-first", help="How to read 01/02/2024, if unclear."),
+    ] = None,
 ) -> None:
-    """Search a problem's space. Give --trials, --seconds, or both."""
+    """Search for the best network for a table or a problem. Give --trials, --seconds, or both."""
     with _reporting_errors():
-        from nasrun.cli.files import read_problem
+        from nasrun.cli.files import read_problem, with_overrides
         from nasrun.drivers.builtin import algorithms, searching
+        from nasrun.table_problem import problem_from_table
 
-        declared = read_problem(problem, overrides or [])
+        reading: dict[str, Any] = {
+            "task": task,
+            "group": group,
+            "time": time,
+            "decimal": decimal,
+            "day_first": day_first,
+        }
+        table = None
+        if target is not None:
+            table = problem_from_table(problem, target, **reading, seed=seed or 0)
+            print(*table.notes, sep="\n", flush=True)
+        elif any(value is not None for value in reading.values()):
+            raise ConfigError("The options for reading a table need its --target.")
+        declared = with_overrides(table or read_problem(problem), overrides or [])
         import_quietly("tensorflow")
         found = searching.search(
             declared,
@@ -107,7 +144,33 @@ def search(
     for name in declared.hyperparameter_names:
         if name in best.hyperparameters:
             print(f"{name}: {best.hyperparameters[name]}")
-    print(f"Results: {found.directory / 'results.csv'}\nModel: {best.directory}")
+    print(f"Report: {found.directory / 'report.html'}\nModel: {best.directory}")
+    if table is not None:
+        with _reporting_errors():
+            score, baseline = table.test_score(found.best_model()), table.baseline_score()
+        print(f"Test {table.metric}: {score:.4f}, against {baseline:.4f} for a linear model")
+
+
+@app.command()
+def predict(
+    directory: Annotated[Path, typer.Argument(help="The folder of a search or a trial.")],
+    table: Annotated[Path, typer.Argument(help="A CSV, xlsx or Parquet file.")],
+) -> None:
+    """Print a prediction for each row of a table, as CSV. Columns are matched by name."""
+    with _reporting_errors():
+        from nasrun.cli.predictions import as_csv
+
+        model = import_quietly("nasrun.artifacts.model").load_model(directory)
+        sys.stdout.write(as_csv(model.target_names, model.predict(table)))
+
+
+@app.command()
+def report(directory: Annotated[Path, typer.Argument(help="The folder of a search.")]) -> None:
+    """Write report.html for a search, also while it runs, and print its path."""
+    with _reporting_errors():
+        from nasrun.report.page import write_report
+
+        print(write_report(directory))
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nasrun.data.tables.encoding import EncodedTable, Encoding
 from nasrun.errors import DataError
 
 Array = NDArray[Any]
@@ -24,6 +25,7 @@ class NamedArray:
     index: pd.Index | None = None
     was_flat: bool = False
     first_row: int = 0
+    encoding: Encoding | None = None
 
     @property
     def is_text(self) -> bool:
@@ -107,6 +109,8 @@ def aligned(array: NamedArray, reference: NamedArray) -> NamedArray:
 
 
 def _read(given: Any, name: str, text: bool) -> NamedArray:
+    if isinstance(given, EncodedTable):
+        return NamedArray(name, given.values, encoding=given.encoding)
     if isinstance(given, pd.Series | pd.DataFrame):
         frame = given.to_frame() if isinstance(given, pd.Series) else given
         array = NamedArray(name, _frame_values(frame), list(frame.columns), frame.index)

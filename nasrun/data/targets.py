@@ -39,6 +39,7 @@ class Target:
     sums_to_one: bool = False
     link: Literal["sigmoid", "softmax"] | None = None
     scaler: Transform | None = None
+    name: str | None = None
 
     def truth(self, given: Array) -> Array:
         if not self.labelled:
@@ -110,7 +111,8 @@ def read_target(
         open_minded: Whether that is enough to make a column of whole numbers labels.
     """
     shape = sample.values.shape[1:]
-    target = Target("values", shape, () if sample.was_flat else shape)
+    name = str(sample.columns[0]) if sample.columns and len(sample.columns) == 1 else None
+    target = Target("values", shape, () if sample.was_flat else shape, name=name)
     if splits[0].is_text != splits[1].is_text:
         raise DataError(f"Only one of {splits[0].name} and {splits[1].name} holds text.")
     if splits[0].is_text:

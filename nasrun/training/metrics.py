@@ -20,6 +20,7 @@ from nasrun.training.tallies import (
     KerasTally,
     MeanTally,
     R2Tally,
+    RecallTally,
     Tally,
     WholeSetTally,
     as_tensors,
@@ -75,6 +76,7 @@ _OF_VALUES: dict[str, Callable[[Target], Tally]] = {
 }
 _OF_CLASSES: dict[str, Callable[[Target], Tally]] = {
     "accuracy": lambda target: MeanTally(functools.partial(_is_right, target)),
+    "balanced_accuracy": lambda target: RecallTally(target.kind == "binary"),
     "sparse_perplexity": lambda target: MeanTally(functools.partial(_surprise, target), np.exp),
     "auroc": lambda target: WholeSetTally(functools.partial(_rank_score, "auroc", target)),
     "aucpr": lambda target: WholeSetTally(functools.partial(_rank_score, "aucpr", target)),
@@ -195,4 +197,6 @@ def resolve_metric(spec: Any) -> Metric:
         measure = functools.partial(measure, **keywords)
     if behind == "r2" and (measure.class_aggregation, measure.num_regressors) == _PLAIN_R2:
         measure = None  # Keras's float32 sums lose R² for large targets
+    if behind == "accuracy":
+        measure = None  # Keras's compares probabilities with labels, and always gives 0
     return Metric(Record(name, behind), measure)

@@ -67,6 +67,26 @@ class R2Tally:
         return float(1 - unexplained.mean())
 
 
+class RecallTally:
+    """The mean, over the classes present, of the share of each that is found."""
+
+    def __init__(self, binary: bool) -> None:
+        self._binary = binary
+        self._present: Any = 0
+        self._found: Any = 0
+
+    def add(self, truth: Array, predicted: Array) -> None:
+        sides = [
+            (each > 0.5) * 1 if self._binary else each.argmax(-1) for each in (truth, predicted)
+        ]
+        labels, classes = sides[0].ravel(), 2 if self._binary else truth.shape[-1]
+        self._present += np.bincount(labels, minlength=classes)
+        self._found += np.bincount(labels[labels == sides[1].ravel()], minlength=classes)
+
+    def result(self) -> float:
+        return float(np.mean(self._found[self._present > 0] / self._present[self._present > 0]))
+
+
 class WholeSetTally:
     """A function that must see every row at once."""
 

@@ -1,5 +1,6 @@
 """The installed command, on the manual's own files."""
 
+import io
 import json
 import re
 import subprocess
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from houses import houses
 from hypothesis import given
 from hypothesis import strategies as st
 from mishaps import ENVIRONMENT
+from sklearn.metrics import r2_score
 from typer.testing import CliRunner
 
 from nasrun import ConfigError, evaluate
@@ -59,7 +62,11 @@ def test_json_fom_and_overrides():
     changes = ["num_epochs=3", "search_space.kwargs.num_layers=1", "arch_seq=[8, 1]"]
     arguments = [part for change in changes for part in ("--set", change)]
     result = json.loads(invoke("run", "config.yaml", "--json", *arguments).stdout)
-    assert (result["arch_seq"], result["learning_rate"], len(result["history"]["r2"])) == ([8, 1], 0.003, 3)
+    assert (result["arch_seq"], result["learning_rate"], len(result["history"]["r2"])) == (
+        [8, 1],
+        0.003,
+        3,
+    )
     last = invoke("run", "config.yaml", "--fom", "val_loss", *arguments).stdout.splitlines()[-1]
     assert last == f"FoM: {result['history']['val_loss'][result['best_epoch'] - 1]}"
 
@@ -114,7 +121,16 @@ def test_any_override_sets_a_value_or_is_refused(text):
 
 def test_a_search_of_a_config_with_ranges_can_be_resumed():
     Path("problem.yaml").write_text(CONFIG + RANGES)
-    arguments = ["search", "problem.yaml", "--out", "runs/a", "--workers", "1", "--set", "optimizer=sgd"]
+    arguments = [
+        "search",
+        "problem.yaml",
+        "--out",
+        "runs/a",
+        "--workers",
+        "1",
+        "--set",
+        "optimizer=sgd",
+    ]
     first = installed(*arguments, "--trials", "2")
     assert first.returncode == 0
     assert not re.search("tensorflow|oneDNN|absl", first.stderr, re.IGNORECASE)
@@ -137,3 +153,30 @@ def test_a_search_of_a_script_keeps_its_conditions_and_functions():
     table = pd.read_csv("nasrun-runs/1/results.csv")
     assert table["p:momentum"].notna().tolist() == [False, True, True]
     assert table["m:epochs"].tolist() == [2, 2, 2]
+
+
+def test_from_a_table_to_predictions_and_a_report():
+    table = houses(400)
+    table.to_csv("houses.csv", index=False, sep=";", decimal=",")
+    options = ["--trials", "2", "--workers", "1", "--out", "a"]
+    lines = invoke("search", "houses.csv", "--target", "price", *options).stdout.splitlines()
+    score, baseline = map(float, re.findall(r"\d\.\d+", lines[-1]))
+    assert (lines[0], score > baseline > 0.7) == ("price is a regression.", True)
+    new = table.drop(columns=["price", "id"]).iloc[:, ::-1].rename(columns=str.upper)
+    new.loc[0, "<SCRIPT>"] = "never seen"
+    new.to_csv("new.csv", index=False)
+    predicted = pd.read_csv(io.StringIO(invoke("predict", "a", "new.csv").stdout))
+    assert list(predicted) == ["price"]
+    assert r2_score(table.price[1:], predicted.price[1:]) > 0.9
+    new.drop(columns="AREA").to_csv("new.csv", index=False)
+    assert "no column 'area'" in invoke("predict", "a", "new.csv").stderr
+    Path("a/report.html").unlink()
+    assert Path(invoke("report", "a").stdout.strip()).exists()
+
+
+def test_a_label_like_a_formula_stays_text():
+    table = houses(300)
+    table.assign(price=(table.area > 900).map({True: "=1+1", False: "low"})).to_csv("t.csv")
+    options = ["--trials", "1", "--workers", "1", "--out", "a"]
+    assert "balanced_accuracy" in invoke("search", "t.csv", "--target", "price", *options).stdout
+    assert set(invoke("predict", "a", "t.csv").stdout.split()) == {"price", "'=1+1", "low"}

@@ -103,7 +103,15 @@ def test_metrics_of_several_classes():
     data = classification(valid=701)
     top_two = keras.metrics.SparseTopKCategoricalAccuracy(2, name="top_two")
     names = [
-        *("accuracy", "auroc", "aucpr", "sparse_perplexity", "categorical_accuracy", top_two),
+        *(
+            "accuracy",
+            "balanced_accuracy",
+            "auroc",
+            "aucpr",
+            "sparse_perplexity",
+            "categorical_accuracy",
+            top_two,
+        ),
         *({"name": "f1_score", "average": "macro"}, keras.metrics.MeanIoU(3), median_confidence),
     ]
     last, predicted = scored(classifier(data, metrics=names))
@@ -111,6 +119,7 @@ def test_metrics_of_several_classes():
     expected = {
         "accuracy": metrics.accuracy_score(truth, labels),
         "categorical_accuracy": metrics.accuracy_score(truth, labels),
+        "balanced_accuracy": metrics.balanced_accuracy_score(truth, labels),
         "auroc": metrics.roc_auc_score(np.eye(3)[truth], predicted),
         "aucpr": metrics.average_precision_score(np.eye(3)[truth], predicted),
         "sparse_perplexity": np.exp(-np.log(predicted[np.arange(701), truth]).mean()),

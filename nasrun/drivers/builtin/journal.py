@@ -16,11 +16,11 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from nasrun.artifacts.files import read_json, storage_errors, write_json, write_text
 from nasrun.artifacts.folder import drop_weights
-from nasrun.artifacts.results import SEARCH, as_text
+from nasrun.artifacts.results import SEARCH, TABLE, as_text
 from nasrun.drivers.builtin.candidates import quiet_optuna
 from nasrun.errors import ConfigError
 
-TABLE, JOURNAL = "results.csv", "study.log"
+JOURNAL = "study.log"
 _LOCK, _STUDY = ".lock", "nasrun"
 _METADATA = ("timestamp_submit", "timestamp_gather", "status", "epochs", "n_parameters", "error")
 

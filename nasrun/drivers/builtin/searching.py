@@ -23,6 +23,7 @@ from nasrun.drivers.builtin.warm_start import best_candidates
 from nasrun.drivers.pruning import reporting_to, sparing_the_last_epoch
 from nasrun.errors import ConfigError, SearchError
 from nasrun.problem import Problem
+from nasrun.report.page import write_report
 from nasrun.result import Result
 from nasrun.workers.pool import Workers
 
@@ -106,6 +107,7 @@ def search(
         finally:
             pool.close(wait=False)
         journal.begin(record)  # trials that were dropped leave no weights behind
+        write_report(directory)
         if journal.best is None:
             raise SearchError(
                 f"No trial trained to its end: {dict(budget.counts)}. See {directory}."

@@ -1,0 +1,95 @@
+"""Turns a table's columns into numbers. It is fitted on the training rows, and stored as data."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nasrun.data.tables.cells import Kind, Spelling, as_categories, as_days, as_numbers
+from nasrun.data.tables.reading import TableLike, read_table
+
+_MOST_CATEGORIES = 100
+_DAYS_OF_CYCLES = (365.2425, 7, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A number or a date gets its median where it is missing. A category becomes one-hot."""
+
+    name: str
+    kind: Kind
+    median: float = 0.0
+    marks_missing: bool = False
+    categories: list[str] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def fit(cls, name: str, kind: Kind, values: pd.Series) -> "Column":
+        if kind != "category":
+            median = float(values.median()) if values.notna().any() else 0.0
+            return cls(name, kind, median, bool(values.isna().any()))
+        counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        return cls(name, kind, categories=sorted(counts.index[:_MOST_CATEGORIES]))
+
+    def encode(self, values: pd.Series) -> list[Any]:
+        if self.kind == "category":  # one that is rare or was never seen gets only zeros
+            codes = pd.Index(self.categories).get_indexer(values)
+            return [codes == code for code in range(len(self.categories))]
+        filled = values.fillna(self.median).to_numpy()
+        features = [filled, *([values.isna().to_numpy()] if self.marks_missing else [])]
+        for days in _DAYS_OF_CYCLES if self.kind == "date" else ():
+            angle = 2 * np.pi * (filled % days) / days
+            features += [np.sin(angle), np.cos(angle)]
+        return features
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """The columns that a network uses, and the spelling of the table that it was trained on."""
+
+    columns: list[Column]
+    spelling: Spelling
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Encoding":
+        return cls([Column(**each) for each in record["columns"]], Spelling(**record["spelling"]))
+
+    def encode(self, values: pd.DataFrame) -> "EncodedTable":
+        """Encode columns that `read_values` has read."""
+        features = [each for column in self.columns for each in column.encode(values[column.name])]
+        return EncodedTable(np.column_stack(features).astype(float), self)
+
+    def encode_raw(self, source: TableLike) -> "EncodedTable":
+        """Encode a new table. Its columns are matched by name, and others are ignored."""
+        kinds = {column.name: column.kind for column in self.columns}
+        frame = read_table(source, list(kinds))
+        return self.encode(read_values(frame, kinds, self.spelling)[0])
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedTable:
+    """An input that remembers its encoding, so that the saved model takes raw tables."""
+
+    values: NDArray[np.float64]
+    encoding: Encoding
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+
+def read_values(
+    frame: pd.DataFrame, kinds: Mapping[str, Kind], assumed: Spelling
+) -> tuple[pd.DataFrame, Spelling]:
+    """Return the columns as floats, days or categories, and the spelling that they are in."""
+    spelling = assumed.shown_by([frame[name] for name in kinds if kinds[name] != "category"])
+    readers = {"number": as_numbers, "date": as_days}
+    columns = {
+        name: readers[kind](frame[name], spelling)
+        if kind in readers
+        else as_categories(frame[name])
+        for name, kind in kinds.items()
+    }
+    return pd.DataFrame({name: each.to_numpy() for name, each in columns.items()}), spelling

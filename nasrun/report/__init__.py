@@ -1,0 +1,1 @@
+"""Reads a search's folder, and writes one page about it."""

@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from houses import houses
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nasrun import DataError, problem_from_table
+from nasrun.data.tables.cells import Spelling, as_numbers
+from nasrun.data.tables.preparing import prepare_table
+
+HOUSES = houses()
+CLEAN = HOUSES.to_csv(index=False)
+
+
+def prepared(source, target="price", spelling=None, **options):
+    options = {"task": None, "group": None, "time": None, "seed": 0} | options
+    return prepare_table(source, target, spelling=spelling or Spelling(), **options)
+
+
+def arrays(table):
+    return [array.tolist() for x, y in table.splits for array in (x.values.round(9), y)]
+
+
+def csv(**options):
+    return HOUSES.to_csv(index=False, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("É", "E\u0301", 3).encode(),
+        csv(sep=";", decimal=",", date_format="%d.%m.%Y", lineterminator="\r\n").encode("cp1252"),
+        csv(sep="\t", date_format="%m/%d/%Y", na_rep="N/A").encode("utf-16"),
+        csv(date_format="%d %b %Y", float_format="${:,.2f}".format).encode("utf-8-sig"),
+        csv(date_format="%B %d, %Y", quoting=1).upper().encode(),
+        ("Price\n\nHouses, sold in 2020\n" + CLEAN.replace("\n", ",\n\n,,,\n")).encode(),
+    ],
+    ids=range(7),
+)
+def test_a_table_as_people_save_it_is_the_clean_table(tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content)
+    assert arrays(prepared(tmp_path / "t.csv")) == arrays(prepared(HOUSES))
+
+
+def test_xlsx_and_parquet_are_the_clean_table(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["made up"]}).to_excel(book, sheet_name="notes")
+        HOUSES.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+    HOUSES.to_parquet(tmp_path / "t.parquet")
+    for name in ("t.xlsx", "t.parquet"):
+        assert arrays(prepared(tmp_path / name)) == arrays(prepared(HOUSES))
+
+
+@given(st.integers(-(10**11), 10**11), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_grouped_numbers_are_read_back(cents, marks):
+    column = pd.Series([f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))])
+    assert as_numbers(column, Spelling())[0] == cents / 100
+
+
+@pytest.mark.parametrize(
+    ("cell", "message", "spelling", "meant"),
+    [
+        ("1,23{}", "line 2: '1,230' could be either.*--decimal", Spelling(decimal=","), 1.23),
+        ("0{}/10/1970", "could be either of two days", Spelling(day_first=True), 273),
+    ],
+)
+def test_what_is_ambiguous_is_refused_until_it_is_settled(tmp_path, cell, message, spelling, meant):
+    start = int("/" in cell)
+    lines = [f"{cell.format(start + row % 9)};{row * 7 % 50};{row * row}" for row in range(50)]
+    (tmp_path / "t.csv").write_text("\n".join(["odd;other;price", *lines]))
+    with pytest.raises(DataError, match=message):
+        prepared(tmp_path / "t.csv")
+    assert (
+        min(x.values[:, 0].min() for x, _ in prepared(tmp_path / "t.csv", spelling=spelling).splits)
+        == meant
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("price", "prize"), "Did you mean 'prize'"),
+        (CLEAN.replace("rooms", "AREA"), "Two columns"),
+        (CLEAN.replace(str(HOUSES.area[3]), "big"), "'area', line 5: 'big' is not a number"),
+        (CLEAN + "Total,5\n", "line 202, has 2 cells"),
+        (CLEAN.splitlines()[0], "no rows"),
+        ("", "is empty"),
+        (HOUSES[:9].to_csv(index=False), "needs 20 rows"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(DataError, match=message):
+        prepared(tmp_path / "t.csv")
+
+
+def test_it_says_what_it_did():
+    table = HOUSES.assign(price=HOUSES.price.mask(HOUSES.index < 4))
+    notes = " ".join(problem_from_table(table, "price").notes)
+    for words in ("a regression", "4 rows without", "id: it is an id", "country: it is constant"):
+        assert words in notes
+    assert "classification with 5 classes" in problem_from_table(HOUSES, "rooms").notes[0]
+    assert "regression" in problem_from_table(HOUSES, "rooms", task="regression").notes[0]
+
+
+def test_imputation_and_categories_come_from_the_training_rows():
+    table = prepared(HOUSES, time="sold")
+    train = HOUSES[HOUSES.price.isin(table.splits[0][1])]
+    late = ~HOUSES.index.isin(train.index)
+    changed = HOUSES.assign(
+        rooms=HOUSES.rooms.mask(late, 99), **{"<script>": HOUSES["<script>"].mask(late, "new")}
+    )
+    columns = {
+        each.name: each for each in prepared(changed, time="sold").splits[0][0].encoding.columns
+    }
+    assert columns["rooms"].median == train.rooms.median()
+    assert columns["<script>"].categories == ["lyon", "nice, est", "évry"]
+    assert train.sold.max() < HOUSES.sold[late].min()
+
+
+def test_the_split_is_stratified_and_keeps_duplicates_and_groups_together():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=400), "label": ["rare"] * 40 + ["common"] * 360})
+    twice = pd.concat([frame, frame], ignore_index=True).assign(id=range(800))
+    splits = prepared(twice, "label").splits
+    assert [(y == "rare").sum() for _, y in splits] == [56, 12, 12]
+    assert sum(len(set(x.values[:, 0])) for x, _ in splits) == 400
+    assert arrays(prepared(twice, "label", seed=1)) != arrays(prepared(twice, "label"))
+    grouped = prepared(frame.assign(person=frame.x.round(1)), "label", group="person").splits
+    people = [set(x.values[:, 0].round(1)) for x, _ in grouped]
+    assert sum(map(len, people)) == len(set.union(*people))
+    assert grouped[0][0].shape[1] == 1
