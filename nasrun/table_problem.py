@@ -1,13 +1,13 @@
 """A ready-made problem for predicting one column of a table from the others."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nasrun.data.tables.cells import Spelling
-from nasrun.data.tables.preparing import PreparedTable, TaskName, prepare_table
+from nasrun.data.tables.preparing import PreparedTable, TableOptions, TaskName, prepare_table
 from nasrun.data.tables.reading import TableLike
-from nasrun.errors import ConfigError
 from nasrun.problem import Problem
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ def problem_from_table(
     task: TaskName | None = None,
     group: str | None = None,
     time: str | None = None,
+    text: Sequence[str] = (),
+    ignore: Sequence[str] = (),
     decimal: str | None = None,
     day_first: bool | None = None,
     seed: int = 0,
@@ -94,16 +96,17 @@ def problem_from_table(
             numbers are classes.
         group: A column whose equal rows must stay in one split. It is not used to predict.
         time: A column to split by, so that the latest rows are the test.
+        text: Columns that hold categories, although they look like numbers or dates.
+        ignore: Columns not to use.
         decimal: The decimal mark, "." or ",", where the numbers do not show it.
         day_first: Whether 01/02/2024 is in February, where the dates do not show it.
         seed: The seed of the split, and of the problem.
     """
-    if decimal not in (None, ".", ","):
-        raise ConfigError(f"The decimal mark is '.' or ','. Received: {decimal!r}.")
-    spelling = Spelling(decimal, day_first)
-    return TableProblem(
-        prepare_table(path_or_frame, target, task, group, time, spelling, seed), seed
+    lists = ([each] if isinstance(each, str) else list(each) for each in (text, ignore))
+    options = TableOptions(
+        task, group, time, next(lists), next(lists), Spelling(decimal, day_first), seed
     )
+    return TableProblem(prepare_table(path_or_frame, str(target), options), seed)
 
 
 def _given(train: Any, valid: Any) -> tuple[Any, Any]:

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nasrun.errors import StorageError, describe
+import filelock
+
+from nasrun.errors import ConfigError, StorageError, describe
 from nasrun.nested import map_leaves
 
 FORMAT = 1
-PARTIAL = ".partial."
+PARTIAL, LOCK = ".partial.", ".lock"
 
 
 @contextlib.contextmanager
@@ -77,3 +79,13 @@ def checked_format(data: Any, path: Path) -> dict[str, Any]:
     if found > FORMAT:
         raise StorageError(f"{path} has format {found}, from a later nasrun. This reads {FORMAT}.")
     return data
+
+
+def lock_folder(folder: Path, what: str) -> filelock.BaseFileLock:
+    """Return the folder's lock, held. The system releases it if this process dies."""
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise ConfigError(f"The {what} in {folder} is running in another process.") from None
+    return lock

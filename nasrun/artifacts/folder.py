@@ -7,16 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from nasrun.artifacts.files import PARTIAL, read_json, storage_errors, strict, write_json
+from nasrun.artifacts.files import (
+    PARTIAL,
+    lock_folder,
+    read_json,
+    storage_errors,
+    strict,
+    write_json,
+)
 from nasrun.artifacts.results import HISTORY, RESULT
 from nasrun.config import Config
 from nasrun.description import as_data, differences
 from nasrun.errors import ConfigError, DataError
 
 CONFIG, CHECKPOINT = "config.json", "checkpoint.npz"
-_LOCK = ".lock"
 
 # These may change when a trial is resumed. The scaled values and the seed are compared instead.
 _FREE_KEYS = {"job_id", "log_dir", "resume", "limits", "verbose", "searched", "seed", "arch_seq"}
@@ -71,11 +75,7 @@ def open_folder(config: Config) -> Iterator[TrialFolder]:
     trials = config.log_dir.expanduser().absolute() / "trials"
     with storage_errors("create a folder in", trials):
         path, is_new = _claim(trials, config)
-        lock = filelock.FileLock(path / _LOCK, blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise ConfigError(f"The trial in {path} is running in another process.") from None
+        lock = lock_folder(path, "trial")
     try:
         remove_partial_files(path)
         yield TrialFolder(path, config)

@@ -18,7 +18,6 @@ from nasrun.artifacts.results import RESULT, SEARCH
 from nasrun.artifacts.stored_transforms import restore_transform, store_transform
 from nasrun.data.arrays import Array, NamedArray, aligned, read_arrays, rows_per_block
 from nasrun.data.dataset import Dataset, transformed
-from nasrun.data.tables.cells import Spelling
 from nasrun.data.tables.encoding import EncodedTable, Encoding, read_values
 from nasrun.data.tables.reading import read_table
 from nasrun.data.targets import Target
@@ -222,7 +221,7 @@ def _read_numbers(path: Any, columns: list[Any] | None) -> Array:
     if not columns:
         raise DataError("This model was trained on arrays, so a file's columns cannot be matched.")
     kinds: dict[str, Any] = dict.fromkeys(map(str, columns), "number")
-    return read_values(read_table(path, list(kinds)), kinds, Spelling())[0].to_numpy()
+    return read_values(read_table(path, list(kinds), to_predict=True), kinds, {})[0].to_numpy()
 
 
 def _target(record: dict[str, Any]) -> Target:

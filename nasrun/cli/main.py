@@ -97,6 +97,8 @@ def search(
     time: Annotated[
         str | None, typer.Option(help="Test on the latest rows by this column.")
     ] = None,
+    text: Annotated[list[str] | None, typer.Option(help="Read this column as categories.")] = None,
+    ignore: Annotated[list[str] | None, typer.Option(help="Do not use this column.")] = None,
     decimal: Annotated[
         str | None, typer.Option(help="The table's decimal mark, if unclear.")
     ] = None,
@@ -115,14 +117,17 @@ def search(
             "task": task,
             "group": group,
             "time": time,
+            "text": text,
+            "ignore": ignore,
             "decimal": decimal,
             "day_first": day_first,
         }
+        reading = {name: value for name, value in reading.items() if value not in (None, [])}
         table = None
         if target is not None:
             table = problem_from_table(problem, target, **reading, seed=seed or 0)
             print(*table.notes, sep="\n", flush=True)
-        elif any(value is not None for value in reading.values()):
+        elif reading:
             raise ConfigError("The options for reading a table need its --target.")
         declared = with_overrides(table or read_problem(problem), overrides or [])
         import_quietly("tensorflow")

@@ -7,15 +7,14 @@ from hypothesis import strategies as st
 
 from nasrun import DataError, problem_from_table
 from nasrun.data.tables.cells import Spelling, as_numbers
-from nasrun.data.tables.preparing import prepare_table
+from nasrun.data.tables.preparing import TableOptions, prepare_table
 
 HOUSES = houses()
 CLEAN = HOUSES.to_csv(index=False)
 
 
-def prepared(source, target="price", spelling=None, **options):
-    options = {"task": None, "group": None, "time": None, "seed": 0} | options
-    return prepare_table(source, target, spelling=spelling or Spelling(), **options)
+def prepared(source, target="price", **options):
+    return prepare_table(source, target, TableOptions(**options))
 
 
 def arrays(table):
@@ -87,9 +86,16 @@ def test_what_is_ambiguous_is_refused_until_it_is_settled(tmp_path, cell, messag
         (CLEAN + "Total,5\n", "line 202, has 2 cells"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "is empty"),
+        (CLEAN.replace(",FR,", ',"FR,', 1), "line 2, has a stray quote"),
+        (CLEAN + ",,,Total,,,99999\n", "Remove the totals"),
+        (csv(date_format="%y-%m-%d"), "four-digit years"),
+        (
+            HOUSES.assign(area=HOUSES.area.astype(object).mask(HOUSES.index < 40, "big")).to_csv(),
+            "'big' is not a",
+        ),
         (HOUSES[:9].to_csv(index=False), "needs 20 rows"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
@@ -133,3 +139,46 @@ def test_the_split_is_stratified_and_keeps_duplicates_and_groups_together():
     people = [set(x.values[:, 0].round(1)) for x, _ in grouped]
     assert sum(map(len, people)) == len(set.union(*people))
     assert grouped[0][0].shape[1] == 1
+
+
+def test_a_named_decimal_mark_beats_what_another_column_shows():
+    table = prepared(
+        HOUSES.astype(str).assign(price=[f"{20 + row}.001" for row in range(200)]),
+        spelling=Spelling(","),
+    )
+    assert min(y.min() for _, y in table.splits) == 20001
+    assert min(x.values[:, 0].min() for x, _ in table.splits) == HOUSES.area.min()
+
+
+def test_labels_keep_their_zeros_and_missing_ones_are_no_class():
+    table = prepared(HOUSES.assign(price=["007", "010", "NA", "?"] * 50))
+    assert {label for _, y in table.splits for label in y} == {"007", "010"}
+    assert sum(len(y) for _, y in table.splits) == 100
+
+
+@pytest.mark.parametrize("rare", [3, 4, 5, 9])
+def test_a_rare_class_reaches_every_split(rare):
+    table = prepared(HOUSES.assign(price=["fraud"] * rare + ["fine"] * (200 - rare)))
+    assert all("fraud" in set(y) for _, y in table.splits)
+
+
+def test_years_are_no_ids_and_codes_can_be_text():
+    frame = HOUSES.assign(year=range(1800, 2000), order=np.random.default_rng(0).permutation(200))
+    columns = prepared(frame, text=["rooms"], ignore=["sold"]).splits[0][0].encoding.columns
+    expected = {"area": "number", "rooms": "category", "<script>": "category", "year": "number"}
+    assert {each.name: each.kind for each in columns} == expected
+
+
+def test_two_sheets_that_fit_are_refused(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for name in ("2023", "2024"):
+            HOUSES.to_excel(book, sheet_name=name)
+    with pytest.raises(DataError, match=r"\['2023', '2024'\]"):
+        prepared(tmp_path / "t.xlsx")
+
+
+def test_a_row_of_empty_cells_still_gets_a_prediction(tmp_path):
+    (tmp_path / "new.csv").write_text("area,rooms\n50,1\n,\n\n70,2\n,\n")
+    encoding = prepared(HOUSES[["area", "rooms", "price"]]).splits[0][0].encoding
+    areas = encoding.encode_raw(tmp_path / "new.csv").values[:, 0]
+    assert areas.tolist() == [50, encoding.columns[0].median, 70]

@@ -14,7 +14,7 @@ from nasrun.errors import DataError
 
 Kind = Literal["number", "date", "category"]
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\u2013", "\u2014"}
 _DECORATION = re.compile(r"[$€£¥%]|(?<=\d)[ '\u2019](?=\d{3}\b)")
 _NUMBERS = {
     point: re.compile(
@@ -25,10 +25,10 @@ _NUMBERS = {
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?\d{2}(\d{2})?\b.*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _OTHER_DATE = re.compile(
-    r"\d{4}([./-])\d{1,2}\1\d{1,2}.*"
+    r"\d{4}([./-])\d{1,2}\1\d{1,2}.*|(19|20)\d\d-(0\d|1[012])"
     rf"|(\w+, )?(\d\w{{0,3}}\W+{_MONTH}|{_MONTH}\W+\d\w{{0,3}})\W+\d\d.*"
 )
-_MOSTLY = 0.9
+_MOST_CODES = 20
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,22 @@ class Spelling:
     decimal: str | None = None
     day_first: bool | None = None
 
-    def shown_by(self, columns: Sequence[pd.Series]) -> "Spelling":
-        """Return the spelling that the cells prove, and this one where they prove none."""
+    @classmethod
+    def shown_by(cls, columns: Sequence[pd.Series]) -> "Spelling":
+        """Return what the cells prove, unless they contradict each other."""
         points, orders = set(), set()
-        for text in {text for column in columns for text in _texts(column).values()}:
+        for text in {text for column in columns for text in _texts(column)}:
             fitting = [point for point, form in _NUMBERS.items() if form.fullmatch(_bare(text))]
             points |= set(fitting) if len(fitting) == 1 else set()
             if date := _DAY_AND_MONTH.fullmatch(text):
                 first, second = int(date[1]), int(date[3])
                 orders |= {first > second} if max(first, second) > 12 else set()
-        return Spelling(
-            points.pop() if len(points) == 1 else self.decimal,
-            orders.pop() if len(orders) == 1 else self.day_first,
-        )
+        return cls(*(found.pop() if len(found) == 1 else None for found in (points, orders)))  # type: ignore[arg-type]
+
+    def or_else(self, other: "Spelling") -> "Spelling":
+        """Return this spelling, with `other`'s where it is not known."""
+        day_first = other.day_first if self.day_first is None else self.day_first
+        return Spelling(self.decimal or other.decimal, day_first)
 
 
 def kind_of(column: pd.Series) -> Kind:
@@ -59,12 +62,17 @@ def kind_of(column: pd.Series) -> Kind:
         return "category"
     if column.dtype.kind in "iufM":
         return "date" if column.dtype.kind == "M" else "number"
-    counts = {"number": 0, "date": 0, "category": 0}
-    for cell, count in column.value_counts().items():
-        if key(cell) not in _MISSING:
-            counts[_kind_of_cell(cell)] += count
+    try:
+        counts = column.value_counts()
+        kinds = counts.index.map(lambda cell: None if key(cell) in MISSING else _kind_of_cell(cell))
+        column.unique()
+    except TypeError as error:
+        raise DataError(f"Column {column.name!r} holds lists or the like. Ignore it.") from error
     for kind in ("number", "date"):
-        if counts[kind] > _MOSTLY * sum(counts.values()):
+        fitting, present = counts[kinds == kind], counts[kinds.notna()]
+        # A few codes, of which some look like numbers, are categories. Many are measurements.
+        mostly = len(fitting) > _MOST_CODES and fitting.sum() > present.sum() / 2
+        if mostly or 0 < len(fitting) == len(present):
             return kind
     return "category"
 
@@ -81,6 +89,7 @@ def as_numbers(column: pd.Series, spelling: Spelling) -> pd.Series:
 def as_days(column: pd.Series, spelling: Spelling) -> pd.Series:
     """Return dates as days since 1970, with NaN for what is missing."""
     if column.dtype.kind != "M":
+        _refuse_short_years_in_front(column)
         return _mapped(column, _day, spelling).astype(float)
     return (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
 
@@ -100,6 +109,8 @@ def _kind_of_cell(cell: Any) -> Kind:
     if not isinstance(cell, str):
         is_number = isinstance(cell, int | float | np.number) and not isinstance(cell, bool)
         return "date" if isinstance(cell, datetime.date) else "number" if is_number else "category"
+    if re.fullmatch(r"0\d+", key(cell)):  # a code, such as a postcode
+        return "category"
     if _DAY_AND_MONTH.fullmatch(key(cell)) or _OTHER_DATE.fullmatch(key(cell)):
         return "date"
     return (
@@ -111,7 +122,7 @@ def _mapped(column: pd.Series, read: Any, spelling: Spelling) -> pd.Series:
     values = {}
     for cell in column.dropna().unique():
         try:
-            values[cell] = np.nan if key(cell) in _MISSING else read(cell, spelling)
+            values[cell] = np.nan if key(cell) in MISSING else read(cell, spelling)
         except (ValueError, TypeError) as error:
             raise _refusal(column, cell, str(error)) from error
     return column.astype(object).map(values)
@@ -127,7 +138,7 @@ def _number(cell: Any, spelling: Spelling) -> float:
         if form.fullmatch(text)
     }
     if not readings:
-        raise ValueError("is not a number, like the rest of its column. Correct it, or empty it")
+        raise ValueError("is not a number, like the rest of its column. Correct it, or pass --text")
     if len(set(readings.values())) > 1 and spelling.decimal is None:
         raise ValueError("could be either of two numbers. Name the decimal mark with --decimal")
     return readings.get(spelling.decimal or "", next(iter(readings.values())))
@@ -135,7 +146,7 @@ def _number(cell: Any, spelling: Spelling) -> float:
 
 def _day(cell: Any, spelling: Spelling) -> float:
     if _kind_of_cell(cell) != "date":
-        raise ValueError("is not a date, like the rest of its column. Correct it, or empty it")
+        raise ValueError("is not a date, like the rest of its column. Correct it, or pass --text")
     day_first = False
     if isinstance(cell, str) and (date := _DAY_AND_MONTH.fullmatch(key(cell))):
         first, second = int(date[1]), int(date[3])
@@ -152,9 +163,18 @@ def _bare(text: str) -> str:
     return f"-{text[1:-1].strip()}" if text[:1] + text[-1:] == "()" else text
 
 
-def _texts(column: pd.Series) -> dict[Any, str]:
+def _texts(column: pd.Series) -> list[str]:
     cells = [] if column.dtype.kind in "biufM" else column.dropna().unique()
-    return {cell: key(cell) for cell in cells if isinstance(cell, str)}
+    return [key(cell) for cell in cells if isinstance(cell, str)]
+
+
+def _refuse_short_years_in_front(column: pd.Series) -> None:
+    """In 20-01-27, the year may stand at either end. A year varies less than a day does."""
+    dates = [re.match(r"(\d\d)\W(\d\d)\W(\d\d)\b", text) for text in _texts(column)]
+    fields = np.array([date.groups() for date in dates if date], int).reshape(-1, 3).T
+    could_lead = fields.size and fields[1].max() <= 12 and fields[2].max() <= 31
+    if could_lead and len(set(fields[0])) < len(set(fields[2])):
+        raise DataError(f"Column {column.name!r} may have its years first. Write four-digit years.")
 
 
 def _refusal(column: pd.Series, cell: Any, reason: str) -> DataError:

@@ -21,17 +21,18 @@ class Column:
 
     name: str
     kind: Kind
+    spelling: Spelling
     median: float = 0.0
     marks_missing: bool = False
     categories: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def fit(cls, name: str, kind: Kind, values: pd.Series) -> "Column":
+    def fit(cls, name: str, kind: Kind, spelling: Spelling, values: pd.Series) -> "Column":
         if kind != "category":
             median = float(values.median()) if values.notna().any() else 0.0
-            return cls(name, kind, median, bool(values.isna().any()))
+            return cls(name, kind, spelling, median, bool(values.isna().any()))
         counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        return cls(name, kind, categories=sorted(counts.index[:_MOST_CATEGORIES]))
+        return cls(name, kind, spelling, categories=sorted(counts.index[:_MOST_CATEGORIES]))
 
     def encode(self, values: pd.Series) -> list[Any]:
         if self.kind == "category":  # one that is rare or was never seen gets only zeros
@@ -47,14 +48,18 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """The columns that a network uses, and the spelling of the table that it was trained on."""
+    """The columns that a network uses."""
 
     columns: list[Column]
-    spelling: Spelling
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Encoding":
-        return cls([Column(**each) for each in record["columns"]], Spelling(**record["spelling"]))
+        return cls(
+            [
+                Column(**each | {"spelling": Spelling(**each["spelling"])})
+                for each in record["columns"]
+            ]
+        )
 
     def encode(self, values: pd.DataFrame) -> "EncodedTable":
         """Encode columns that `read_values` has read."""
@@ -64,8 +69,9 @@ class Encoding:
     def encode_raw(self, source: TableLike) -> "EncodedTable":
         """Encode a new table. Its columns are matched by name, and others are ignored."""
         kinds = {column.name: column.kind for column in self.columns}
-        frame = read_table(source, list(kinds))
-        return self.encode(read_values(frame, kinds, self.spelling)[0])
+        assumed = {column.name: column.spelling for column in self.columns}
+        frame = read_table(source, list(kinds), to_predict=True)
+        return self.encode(read_values(frame, kinds, assumed)[0])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,15 +87,25 @@ class EncodedTable:
 
 
 def read_values(
-    frame: pd.DataFrame, kinds: Mapping[str, Kind], assumed: Spelling
-) -> tuple[pd.DataFrame, Spelling]:
-    """Return the columns as floats, days or categories, and the spelling that they are in."""
-    spelling = assumed.shown_by([frame[name] for name in kinds if kinds[name] != "category"])
+    frame: pd.DataFrame, kinds: Mapping[str, Kind], assumed: Mapping[str, Spelling]
+) -> tuple[pd.DataFrame, dict[str, Spelling]]:
+    """Return the columns as floats, days or categories, and the spelling of each.
+
+    That is what a column's own cells prove, or else what is assumed, or else what the others prove.
+    """
     readers = {"number": as_numbers, "date": as_days}
+    spelt = [name for name in kinds if kinds[name] in readers]
+    common = Spelling.shown_by([frame[name] for name in spelt])
+    spellings = dict.fromkeys(kinds, Spelling()) | {
+        name: Spelling.shown_by([frame[name]])
+        .or_else(assumed.get(name, Spelling()))
+        .or_else(common)
+        for name in spelt
+    }
     columns = {
-        name: readers[kind](frame[name], spelling)
+        name: readers[kind](frame[name], spellings[name])
         if kind in readers
         else as_categories(frame[name])
         for name, kind in kinds.items()
     }
-    return pd.DataFrame({name: each.to_numpy() for name, each in columns.items()}), spelling
+    return pd.DataFrame({name: each.to_numpy() for name, each in columns.items()}), spellings

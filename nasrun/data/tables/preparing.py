@@ -1,21 +1,24 @@
 """From a table and the name of its target to three encoded splits, and what was decided."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 import pandas as pd
 
 from nasrun.data.arrays import Array
 from nasrun.data.tables import splitting
-from nasrun.data.tables.cells import Kind, Spelling, as_categories, kind_of
+from nasrun.data.tables.cells import MISSING, Kind, Spelling, as_categories, kind_of
 from nasrun.data.tables.encoding import Column, EncodedTable, Encoding, read_values
-from nasrun.data.tables.reading import TableLike, read_table
+from nasrun.data.tables.reading import TableLike, key, read_table
 from nasrun.errors import ConfigError, DataError
 
 TaskName = Literal["regression", "classification"]
 
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES, _FEWEST_ROWS = 10, 1000, 20
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?")
+_NO_LABEL = MISSING - {"none", "-"}  # these two are common names of classes
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|row|no|number|nr)|unnamed: \d+)|.*[a-z]I[dD]")
 
 
@@ -28,55 +31,97 @@ class PreparedTable:
     notes: list[str]
 
 
-def prepare_table(
-    source: TableLike,
-    target: str,
-    task: TaskName | None,
-    group: str | None,
-    time: str | None,
-    spelling: Spelling,
-    seed: int,
-) -> PreparedTable:
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read and split a table. `problem_from_table` explains each."""
+
+    task: TaskName | None = None
+    group: str | None = None
+    time: str | None = None
+    text: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    spelling: Spelling = field(default_factory=Spelling)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.group and self.time:
+            raise ConfigError("Split by group or by time, not by both.")
+        if self.task not in (None, "regression", "classification"):
+            raise ConfigError(f"The task is regression or classification, not {self.task!r}.")
+        if self.spelling.decimal not in (None, ".", ",") or not 0 <= self.seed < 2**32:
+            raise ConfigError("The decimal mark is '.' or ',', and the seed is 0 to 2**32 - 1.")
+
+
+def prepare_table(source: TableLike, target: str, options: TableOptions) -> PreparedTable:
     """Read, split and encode a table."""
-    if (group and time) or task not in (None, "regression", "classification"):
-        raise ConfigError(
-            "Split by group or by time, not both; the task is regression or classification."
-        )
-    frame = read_table(source, [name for name in (target, group, time) if name], fewest=2)
-    kinds = {name: kind_of(frame[name]) for name in frame}
-    kinds |= {target: "number"} if task == "regression" else {}
-    kinds |= {group: "category"} if group else {}
-    values, spelling = read_values(frame, kinds, spelling)
-    y, task = _target(frame[target], values[target], kinds[target], task)
+    group, time = options.group, options.time
+    named = [target, group, time, *options.text, *options.ignore]
+    frame = read_table(source, [name for name in named if name is not None])
+    _refuse_totals(frame)
+    kinds = {
+        name: kind_of(frame[name]) for name in frame if name == target or name not in options.ignore
+    }
+    kinds |= {target: "number"} if options.task == "regression" else {}
+    kinds |= {name: "category" for name in (group, *options.text) if name is not None}
+    values, spellings = read_values(frame, kinds, dict.fromkeys(kinds, options.spelling))
+    y, task = _target(frame[target], values[target], kinds[target], options.task)
     notes = [
-        f"{target} is a {task}" + (f" with {y.nunique()} classes." if task != "regression" else ".")
+        f"{target} is a {task}" + ("." if task == "regression" else f" with {y.nunique()} classes.")
     ]
     if unknown := int(y.isna().sum()):
         notes.append(f"Left out {unknown:,} rows without a {target}.")
     values, y = values[y.notna()], y.dropna()
-    useless = {name: reason for name in kinds if (reason := _useless(values[name], kinds[name]))}
-    features = [name for name in kinds if name not in (target, group, *useless)]
-    notes += [
-        f"Left out {name}: {why}." for name, why in useless.items() if name not in (target, group)
-    ]
+
+    distinct, features = values.drop_duplicates(), []
+    for name in (name for name in kinds if name not in (target, group)):
+        if name != time and (reason := _useless(distinct[name], kinds[name])):
+            notes.append(f"Left out {name}: {reason}.")
+        else:
+            features.append(name)
+    for kind, words in (("category", "categories"), ("date", "dates")):
+        if names := [name for name in features if kinds[name] == kind]:
+            notes.append(f"Read as {words}: {', '.join(names)}.")
     if not features or y.nunique() < 2 or len(y) < _FEWEST_ROWS:
         raise DataError(
             f"A search needs {_FEWEST_ROWS} rows, a target that varies, and one other useful "
             f"column. There are {len(y)} rows, {y.nunique()} targets and {len(features)} columns."
         )
-    if time and (kinds[time] == "category" or values[time].isna().any()):
+    if time and (kinds.get(time, "category") == "category" or values[time].isna().any()):
         raise DataError(f"To split by {time!r}, every row needs a date or a number there.")
+
     parts = (
-        splitting.by_time(values[time]) if time else _dealt(values, features, y, task, group, seed)
+        splitting.by_time(values[time])
+        if time
+        else _dealt(values, features, y, task, group, options.seed)
     )
+    notes += _about_splits([y[parts == part] for part in range(3)], task)
     train = values[parts == 0]
-    encoding = Encoding([Column.fit(name, kinds[name], train[name]) for name in features], spelling)
-    sizes = [int((parts == part).sum()) for part in range(3)]
-    if min(sizes) < 2:
-        raise DataError(f"Too few rows, groups or times differ to make three splits: {sizes} rows.")
-    notes.append("{:,} rows train, {:,} validate, and {:,} are kept for the test.".format(*sizes))
+    encoding = Encoding(
+        [Column.fit(name, kinds[name], spellings[name], train[name]) for name in features]
+    )
     splits = [(encoding.encode(values[parts == part]), y[parts == part]) for part in range(3)]
     return PreparedTable(task, splits, notes)
+
+
+def _refuse_totals(frame: pd.DataFrame) -> None:
+    for name, cell in frame.iloc[-1].items():
+        if _TOTAL.fullmatch(key(cell)) and (frame[name] == cell).sum() == 1:
+            raise DataError(f"The last row says {cell!r} under {name!r}. Remove the totals.")
+
+
+def _about_splits(targets: list[pd.Series], task: TaskName) -> list[str]:
+    sizes = [len(each) for each in targets]
+    if min(each.nunique() for each in targets) < 2:
+        raise DataError(
+            f"The training, validation and test rows ({sizes}) must each have two different "
+            "targets. Rows with the same features, group or time stay together, and too few differ."
+        )
+    notes = ["{:,} rows train, {:,} validate, and {:,} are kept for the test.".format(*sizes)]
+    classes = {label for each in targets for label in each} if task == "classification" else set()
+    for name, labels in zip(("training", "validation", "test"), targets, strict=True):
+        if absent := sorted(map(str, classes - set(labels))):
+            notes.append(f"No {name} row has the class {', '.join(absent)}.")
+    return notes
 
 
 def _target(
@@ -97,7 +142,8 @@ def _target(
         return values.astype("Int64"), "classification"
     # Labels that differ only in case or spacing are one class, spelt as it is most often.
     texts = pd.Series(cells.astype(str).str.strip().to_numpy())
-    keys = pd.Series(as_categories(cells).to_numpy()).replace("", None)
+    keys = pd.Series(as_categories(cells).to_numpy())
+    keys = keys.mask(keys.isin(_NO_LABEL) | values.isna())
     usual = texts.groupby(keys).agg(lambda each: each.mode().iloc[0])
     return keys.map(usual).rename(cells.name), "classification"
 
@@ -108,7 +154,7 @@ def _useless(values: pd.Series, kind: Kind) -> str:
         return "it is constant"
     if kind == "category":
         return "it is an id or free text" if distinct > 0.9 * len(values) else ""
-    counts_up = values.diff().iloc[1:].eq(1).mean() > 0.9
+    counts_up = values.min() in (0, 1) and values.sort_values().diff().eq(1).mean() > 0.9
     is_named = _ID_NAME.fullmatch(str(values.name)) and distinct > 0.9 * len(values)
     return "it is an id" if kind == "number" and (counts_up or is_named) else ""
 

@@ -1,11 +1,13 @@
 """Finds the table in a CSV, xlsx or Parquet file. Its cells are left as they are."""
 
 import csv
+import functools
 import io
+import itertools
 import os
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +18,8 @@ from nasrun.errors import DataError, describe, missing_extra, suggest
 
 TableLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Rows = Iterable[tuple[int, Sequence[Any]]]
+Reading = Callable[[bool], Rows]
+"""One way to cut a file into rows, by sheet or by separator. It is told whether to be strict."""
 
 _HEADER_WITHIN = 100
 
@@ -25,12 +29,13 @@ def key(name: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
-def read_table(source: TableLike, wanted: Sequence[str], fewest: int = 1) -> pd.DataFrame:
-    """Return the table whose header has the `wanted` names, and at least `fewest` in all.
+def read_table(source: TableLike, wanted: Sequence[str], to_predict: bool = False) -> pd.DataFrame:
+    """Return the table whose header has the `wanted` names, spelt as they are there.
 
-    Those columns are spelt as in `wanted`. For a file, the index holds each row's line.
+    For a file, the index holds each row's line. In a table `to_predict`, a row of empty cells
+    between others is kept, so that the answers line up with the rows.
     """
-    frame = source if isinstance(source, pd.DataFrame) else _read(Path(source), wanted, fewest)
+    frame = source if isinstance(source, pd.DataFrame) else _read(Path(source), wanted, to_predict)
     spelling = {key(name): name for name in wanted}
     names = [spelling.get(key(name), str(name).strip()) for name in frame.columns]
     for name in wanted:
@@ -43,54 +48,71 @@ def read_table(source: TableLike, wanted: Sequence[str], fewest: int = 1) -> pd.
     return frame.set_axis(names, axis=1)
 
 
-def _read(path: Path, wanted: Sequence[str], fewest: int) -> pd.DataFrame:
+def _read(path: Path, wanted: Sequence[str], to_predict: bool) -> pd.DataFrame:
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path)
-        readings = _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _splittings(path)
-        keys = {*map(key, wanted)}
+        is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+        readings = _sheets(path) if is_workbook else _splittings(path)
+        keys, fewest = {*map(key, wanted)}, 1 if to_predict else 2
         # The header is the first row with the most wanted names; failing that, the widest.
         headers = [
             (len(keys & set(names)) * (len(names) >= fewest), len(names), -place, choice, cells)
-            for choice, rows in enumerate(readings)
-            for place, (_, cells) in zip(range(_HEADER_WITHIN), rows(), strict=False)
+            for choice, rows in readings.items()
+            for place, (_, cells) in zip(range(_HEADER_WITHIN), rows(False), strict=False)
             if (names := [key(cell) for cell in cells if not _is_blank(cell)])
         ]
         if not headers:
             raise DataError(f"{path} is empty.")
+        fitting = sorted({choice for found, *_, choice, _ in headers if found == len(keys)})
+        if is_workbook and len(fitting) > 1:
+            raise DataError(
+                f"The sheets {fitting} of {path} all fit. Save the right one by itself."
+            )
         *_, place, choice, header = max(headers, key=lambda each: each[:3])
-        return _below(header, list(readings[choice]())[1 - place :], path)
+        rows = itertools.islice(readings[choice](True), 1 - place, None)
+        return _below(header, rows, path, to_predict)
     except ImportError as error:
         raise missing_extra("pyarrow") from error
-    except (OSError, ValueError, csv.Error, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise DataError(f"Cannot read {path}. {describe(error)}") from error
 
 
-def _sheets(path: Path) -> list[Any]:
-    sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False).values()
-    return [lambda sheet=sheet: enumerate(sheet.to_numpy().tolist(), 1) for sheet in sheets]
+def _sheets(path: Path) -> dict[str, Reading]:
+    def rows(sheet: pd.DataFrame, strict: bool) -> Rows:
+        return enumerate(sheet.to_numpy().tolist(), 1)
+
+    sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
+    return {name: functools.partial(rows, sheet) for name, sheet in sheets.items()}
 
 
-def _splittings(path: Path) -> list[Any]:
+def _splittings(path: Path) -> dict[str, Reading]:
     decoded = charset_normalizer.from_bytes(
         path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
     ).best()
     if decoded is None:
         raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
 
-    def rows(delimiter: str) -> Rows:
-        text = io.StringIO(str(decoded), newline=None)
-        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-        return ((reader.line_num, cells) for cells in reader)
+    def rows(delimiter: str, strict: bool) -> Rows:
+        text, line = io.StringIO(str(decoded), newline=None), 1
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            if strict:
+                raise DataError(f"{path}, line {line}, has a stray quote: {error}.") from error
 
-    return [lambda delimiter=delimiter: rows(delimiter) for delimiter in ",;\t|"]
+    return {delimiter: functools.partial(rows, delimiter) for delimiter in ",;\t|"}
 
 
-def _below(header: Sequence[Any], rows: Rows, path: Path) -> pd.DataFrame:
+def _below(header: Sequence[Any], rows: Rows, path: Path, keeps_blank: bool) -> pd.DataFrame:
     named = [place for place, name in enumerate(header) if not _is_blank(name)]
     kept = {}
     for line, cells in rows:
-        if all(map(_is_blank, cells)) or cells == header:
+        is_blank = all(map(_is_blank, cells))
+        if cells == header or (is_blank and not (keeps_blank and len(cells) > named[-1])):
             continue
         if len(cells) <= named[-1] or not all(map(_is_blank, cells[len(header) :])):
             raise DataError(
@@ -98,6 +120,8 @@ def _below(header: Sequence[Any], rows: Rows, path: Path) -> pd.DataFrame:
                 "Remove notes and totals, and quote text that holds the separator."
             )
         kept[line] = [cells[place] for place in named]
+    while kept and all(map(_is_blank, kept[next(reversed(kept))])):
+        kept.popitem()
     index = pd.Index(kept, name="line")
     return pd.DataFrame(kept.values(), index, [header[place] for place in named], dtype=object)
 

@@ -32,4 +32,11 @@ def stratified(strata: pd.Series, together: Sequence[Array], seed: int) -> Array
     sizes = groups.groupby("first")["size"]
     # Where a group starts in its stratum. The first of each trains, so no class is unseen there.
     shares = (sizes.cumsum() - groups["size"]) / sizes.transform("sum")
-    return np.searchsorted(_ENDS, shares.sort_index().to_numpy(), side="right")[group]
+    parts = pd.Series(np.searchsorted(_ENDS, shares, side="right"), groups.index)
+    # A stratum of three groups or more gives its last two to validation and the test, at least.
+    from_end, count = sizes.cumcount(ascending=False), sizes.transform("count")
+    parts[(count >= 3) & (from_end == 0)] = 2
+    has_validation = (parts == 1).groupby(groups["first"]).transform("any")
+    first_of_test = (parts == 2).groupby(groups["first"]).transform("sum")
+    parts[(count >= 3) & ~has_validation & (from_end == np.minimum(first_of_test, count - 2))] = 1
+    return parts.sort_index().to_numpy()[group]

@@ -10,18 +10,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from nasrun.artifacts.files import read_json, storage_errors, write_json, write_text
+from nasrun.artifacts.files import (
+    LOCK,
+    lock_folder,
+    read_json,
+    storage_errors,
+    write_json,
+    write_text,
+)
 from nasrun.artifacts.folder import drop_weights
 from nasrun.artifacts.results import SEARCH, TABLE, as_text
 from nasrun.drivers.builtin.candidates import quiet_optuna
 from nasrun.errors import ConfigError
 
 JOURNAL = "study.log"
-_LOCK, _STUDY = ".lock", "nasrun"
+_STUDY = "nasrun"
 _METADATA = ("timestamp_submit", "timestamp_gather", "status", "epochs", "n_parameters", "error")
 
 
@@ -135,17 +141,11 @@ def claim(log_dir: Any, resume: bool) -> Iterator[Path]:
     with storage_errors("create", Path(log_dir or "nasrun-runs")):
         directory = (_fresh_folder() if log_dir is None else Path(log_dir).expanduser()).absolute()
         directory.mkdir(parents=True, exist_ok=True)
-        is_new = all(each.name == _LOCK for each in directory.iterdir())
+        is_new = all(each.name == LOCK for each in directory.iterdir())
         if not is_new and not (resume and (directory / JOURNAL).exists()):
-            advice = (
-                "It holds no search to resume" if resume else "To go on with it, pass resume=True"
-            )
+            advice = "It holds no search to resume" if resume else "To go on with it, ask to resume"
             raise ConfigError(f"{directory} exists, and is never overwritten. {advice}.")
-        lock = filelock.FileLock(directory / _LOCK, blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise ConfigError(f"The search in {directory} is running in another process.") from None
+        lock = lock_folder(directory, "search")
     try:
         yield directory
     except Exception:
