@@ -33,7 +33,7 @@ def diamonds() -> Problem:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=45)
+    parser.add_argument("--seconds", type=float, default=40)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     subprocess.run([python_of("data"), HERE / "datasets.py", ENVIRONMENTS], check=True)

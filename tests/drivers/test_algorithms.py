@@ -106,7 +106,7 @@ def test_old_results_are_read_as_people_save_them(wide, tmp_path, text):
     [
         (CLEAN.replace("arch_seq", "layers"), "no column 'p:arch_seq'"),
         (CLEAN.replace("[4, ", "["), "line 3, is not of this space"),
-        (CLEAN.replace("objective", "score"), "no row with a number"),
+        (CLEAN.replace("0.5", "F").replace("0.75", "F"), "no row with a number"),
     ],
 )
 def test_other_files_are_refused(wide, tmp_path, text, message):

@@ -16,7 +16,7 @@ from nasrun.errors import ConfigError, suggest
 
 Parameters = dict[str, Any]
 
-DEFAULT = "agebo"
+DEFAULT = "evolution"
 _POPULATION, _TOURNAMENT = 20, 5
 _LONGEST_GRID_AXIS = 10_000
 

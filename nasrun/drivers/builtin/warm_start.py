@@ -1,19 +1,18 @@
 """Reads the best candidates of an earlier search's `results.csv`, DeepHyper's or nasrun's."""
 
 import contextlib
-import csv
-import io
 import math
 import os
 from pathlib import Path
 from typing import Any
 
+from nasrun.data.tables.reading import key, read_table
 from nasrun.declaration.points import checked_value
 from nasrun.declaration.ranges import Range, listed_values
 from nasrun.description import as_data
 from nasrun.drivers.builtin.algorithms import Parameters
 from nasrun.drivers.distributions import to_parameter
-from nasrun.errors import ConfigError, DataError, describe
+from nasrun.errors import ConfigError, DataError
 from nasrun.problem import Problem, searched_by
 
 CANDIDATES = 10
@@ -23,8 +22,12 @@ def best_candidates(path: str | os.PathLike[str], problem: Problem) -> list[Para
     """Return the best rows' parameters. A value now out of range is left to the sampler."""
     space, scored = problem.configuration_space(), []
     for line, row in _rows(Path(path)):
-        objective = _number(row.get("objective", ""))
-        if objective is not None and math.isfinite(objective) and row.get("m:status", "ok") == "ok":
+        objective = _number(row["objective"])
+        if (
+            objective is not None
+            and math.isfinite(objective)
+            and key(row.get("m:status", "ok")) == "ok"
+        ):
             scored.append((objective, line, row))
     if not scored:
         raise DataError(f"{path} has no row with a number under 'objective'.")
@@ -33,7 +36,7 @@ def best_candidates(path: str | os.PathLike[str], problem: Problem) -> list[Para
         values = {}
         for name in problem.hyperparameter_names:
             with contextlib.suppress(ConfigError):
-                values[name] = _value(space[name], row.get(name.lower(), ""))
+                values[name] = _value(space[name], row.get(key(name), ""))
         try:
             values |= searched_by(problem).decisions.values(row["arch_seq"], values)
         except ConfigError as error:
@@ -46,20 +49,10 @@ def best_candidates(path: str | os.PathLike[str], problem: Problem) -> list[Para
 
 
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
-    """Return each row with its line. The header is the first row with an `arch_seq` column."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        for delimiter in ",;\t|":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for cells in reader:
-                header = [cell.strip().lower().removeprefix("p:") for cell in cells]
-                if "arch_seq" in header:
-                    stripped = (map(str.strip, cells) for cells in reader)
-                    rows = (dict(zip(header, cells, strict=False)) for cells in stripped)
-                    return [(reader.line_num, row) for row in rows if row.get("arch_seq")]
-    except (OSError, csv.Error) as error:
-        raise DataError(f"Cannot read {path}. {describe(error)}") from error
-    raise DataError(f"{path} has no column 'p:arch_seq'. It must be a results.csv in UTF-8.")
+    """Return each row with its line, as text by the name of its column."""
+    table = read_table(path, ["p:arch_seq", "objective"])
+    table = table.rename(columns=lambda name: key(name).removeprefix("p:"))
+    return [*table.map(lambda cell: str(cell).strip()).to_dict("index").items()]
 
 
 def _number(cell: str) -> float | None:
