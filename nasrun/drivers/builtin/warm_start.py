@@ -57,7 +57,7 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
 
 def _number(cell: str) -> float | None:
     try:
-        return float(cell.replace(",", "."))  # no column of such a file groups its thousands
+        return float(key(cell).replace(",", "."))  # no such column groups its thousands
     except ValueError:
         return None
 
