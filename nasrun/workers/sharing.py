@@ -32,10 +32,13 @@ class Parcel:
         return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
 
     def open(self) -> Any:
-        unpickler = pickle.Unpickler(io.BytesIO(self.payload))
+        return _Unpacker(io.BytesIO(self.payload)).load()
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, place: _Place) -> Any:
         # Copy-on-write: a loader may change what it is given, and no other process sees it.
-        unpickler.persistent_load = lambda place: _map(place, "c")  # type: ignore[method-assign]
-        return unpickler.load()
+        return _map(place, "c")
 
 
 class Packer:
