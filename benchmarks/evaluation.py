@@ -10,6 +10,7 @@ import statistics
 import subprocess
 from typing import Any
 
+from engines.serving import options_at_each_decision
 from peers import ENVIRONMENTS, HERE, Engine, python_of
 
 ENGINES = {"nasrun": "nasrun", "deephyper": "DeepHyper 0.7", "keras": "tuned Keras `fit`"}
@@ -19,8 +20,7 @@ HYPERPARAMETERS = {"batch_size": 256, "learning_rate": 1e-3, "num_epochs": 20}
 
 
 def random_arch_seq(rng: random.Random) -> list[int]:
-    cells = [[31] + [2] * min(cell + 1, 3) for cell in range(LAYERS)]
-    return [rng.randrange(options) for cell in cells for options in cell]
+    return [rng.randrange(options) for options in options_at_each_decision(LAYERS)]
 
 
 def measure(data: str, names: list[str], count: int, seed: int) -> None:

@@ -18,6 +18,8 @@ REQUIREMENTS = {
         *("networkx", "pydot", "ConfigSpace<1", "scikit-learn<1.5", "setuptools"),
     ],
     "keras": ["tensorflow", "keras"],
+    "optuna": ["tensorflow", "keras", "optuna"],
+    "keras_tuner": ["tensorflow", "keras", "keras-tuner", "tensorboard"],
     "nasrun": ["--editable", str(HERE.parent)],
     "data": ["plotnine", "scikit-learn"],
 }
@@ -27,7 +29,8 @@ def python_of(name: str) -> Path:
     """Return the interpreter of an environment, installing it on first use."""
     home = ENVIRONMENTS / name
     python, stamp = home / "bin" / "python", home / "installed.json"
-    wanted = json.dumps([REQUIREMENTS[name], (HERE.parent / "pyproject.toml").read_text()])
+    project = (HERE.parent / "pyproject.toml").read_text() if name == "nasrun" else ""
+    wanted = json.dumps([REQUIREMENTS[name], project])
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing {name} ...", file=sys.stderr)
         uv = [sys.executable, "-m", "uv", "--quiet"]

@@ -16,16 +16,26 @@ def load(path: str) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
         return (data["x_train"], data["y_train"]), (data["x_valid"], data["y_valid"])
 
 
-def declare(problem: Any, space: type, request: dict[str, Any]) -> dict[str, Any]:
-    """Return the config of a request. nasrun and DeepHyper take the very same declarations."""
+def declare(problem: Any, space: type, request: dict[str, Any], pick: str = "") -> Any:
+    """Declare a request's problem. nasrun and DeepHyper take the very same declarations."""
     regression = request["regression"]
     problem.load_data(load, path=request["data"])
     problem.search_space(space, regression=regression, num_layers=request["num_layers"])
     problem.hyperparameters(verbose=0, optimizer="adam", **request["hyperparameters"])
     problem.loss("mse" if regression else "categorical_crossentropy")
     problem.metrics(["mse" if regression else "acc"])
-    problem.objective("-val_mse" if regression else "val_acc")
+    problem.objective(("-val_mse" if regression else "val_acc") + pick)
+    return problem
+
+
+def config_of(problem: Any, space: type, request: dict[str, Any]) -> dict[str, Any]:
+    declare(problem, space, request)
     return dict(problem.gen_config(request["arch_seq"], []), seed=request["seed"])
+
+
+def options_at_each_decision(layers: int) -> list[int]:
+    """Return how many options each decision of DenseSkipCoSpace has."""
+    return [options for cell in range(layers) for options in [31] + [2] * min(cell + 1, 3)]
 
 
 def memory() -> dict[str, float]:

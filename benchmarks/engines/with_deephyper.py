@@ -3,6 +3,8 @@
 from deephyper.nas.run import run_distributed_base_trainer
 from deephyper.nas.spacelib.tabular import DenseSkipCoSpace
 from deephyper.problem import NaProblem
-from serving import declare, serve
+from serving import config_of, serve
 
-serve(lambda request: run_distributed_base_trainer(declare(NaProblem(), DenseSkipCoSpace, request)))
+serve(
+    lambda request: run_distributed_base_trainer(config_of(NaProblem(), DenseSkipCoSpace, request))
+)
