@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nasrun.errors import (
     ArchitectureError,
+    ClusterError,
     ConfigError,
     DataError,
     NasrunError,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ArchitectureError",
+    "ClusterError",
     "ConfigError",
     "DataError",
     "NasrunError",

@@ -4,7 +4,7 @@ import contextlib
 import pkgutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Protocol, Self, get_args
+from typing import Annotated, Any, Literal, Protocol, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -185,6 +185,7 @@ class Config(_Settings):
     job_id: int | str | None = Field(None, validation_alias=AliasChoices("job_id", "id"))
     log_dir: Path | None = None
     resume: bool = False
+    strategy: Literal["mirrored", "multi_worker"] = "mirrored"
     searched: dict[str, list[list[Any]]] = {}
 
     @classmethod

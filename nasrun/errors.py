@@ -39,6 +39,10 @@ class SearchError(NasrunError):
     """A search's trials keep failing for one reason, or none of them has trained to its end."""
 
 
+class ClusterError(NasrunError):
+    """A rank has died or cannot be reached, or a Ray cluster has no worker left."""
+
+
 class TooLargeError(NasrunError):
     """One candidate exceeds a limit on size. It becomes the status `too_large`."""
 

@@ -1,5 +1,6 @@
 """One evaluation: from a config to a result."""
 
+import contextlib
 import secrets
 import time
 
@@ -10,11 +11,14 @@ from nasrun.artifacts.folder import TrialFolder, open_folder
 from nasrun.config import Config, ConfigLike
 from nasrun.data.dataset import Dataset
 from nasrun.data.loading import Loader
+from nasrun.distribution.multi_worker import choose_ranks
+from nasrun.distribution.ranks import Ranks
 from nasrun.distribution.replicas import choose_replicas
 from nasrun.garbage import collecting_only_new_objects
 from nasrun.rates import scale
 from nasrun.result import EpochHook, Result, log_trouble
 from nasrun.sandbox import Sandbox
+from nasrun.training.agreement import check_same_config, check_same_data
 from nasrun.training.ledger import Ledger
 from nasrun.training.pace import Deadline
 from nasrun.training.recipe import Recipe
@@ -25,6 +29,9 @@ from nasrun.training.writers import point_into
 
 class Host:
     """The process that an evaluation runs in. A worker keeps the data, and tells its parent."""
+
+    def open_folder(self, settings: Config) -> contextlib.AbstractContextManager[TrialFolder]:
+        return open_folder(settings)
 
     def load(self, loader: Loader) -> Dataset:
         return loader()
@@ -50,6 +57,7 @@ def evaluate(config: ConfigLike, on_epoch: EpochHook | None = None) -> Result:
         ConfigError: For a mistake that would spoil every trial.
         DataError: For data that cannot be trained on.
         StorageError: If the trial's folder cannot be written.
+        ClusterError: If another rank of a `multi_worker` trial has died.
     """
     result = evaluate_on(Host(), config, on_epoch)
     log_trouble(result)
@@ -60,29 +68,31 @@ def evaluate_on(host: Host, config: ConfigLike, on_epoch: EpochHook | None) -> R
     """Evaluate with the data that `host` provides."""
     with collecting_only_new_objects():
         settings = Config.parse(config)
-        with open_folder(settings) as folder:
-            return _pipeline(host, settings, folder, on_epoch)
+        ranks = choose_ranks(settings.strategy)
+        nowhere = contextlib.nullcontext(TrialFolder(None, settings))
+        with ranks.together(), host.open_folder(settings) if ranks.is_chief else nowhere as folder:
+            return _pipeline(host, settings, ranks, folder, on_epoch)
 
 
 def _pipeline(
-    host: Host, settings: Config, folder: TrialFolder, on_epoch: EpochHook | None
+    host: Host, settings: Config, ranks: Ranks, folder: TrialFolder, on_epoch: EpochHook | None
 ) -> Result:
     started = time.perf_counter()
-    seed = (
-        folder.stored.get("seed", secrets.randbelow(2**31))
-        if settings.seed is None
-        else settings.seed
-    )
-    replicas = choose_replicas(settings.hyperparameters.replicas)
+    check_same_config(ranks, settings)
+    drawn = folder.stored.get("seed", secrets.randbelow(2**31))
+    seed = ranks.from_chief(lambda: drawn if settings.seed is None else settings.seed)
+    replicas = choose_replicas(settings.hyperparameters.replicas, ranks)
     with Sandbox(seed):
         recipe = Recipe(settings)
-    point_into(folder.path, recipe.callbacks)
+    if ranks.is_chief:
+        point_into(folder.path, recipe.callbacks)
     scaling = scale(settings.hyperparameters, replicas.count, recipe.warmup)
     folder.declare(seed=seed, scaled=scaling.summary())
     ledger = Ledger(recipe, seed, replicas.count, scaling, folder.path, started)
     host.report(ledger)
 
     task = make_task(recipe, host.load(recipe.loader))
+    check_same_data(ranks, task.data.fingerprint)
     deadline = Deadline(settings.limits.seconds)
     space = task.build_space(seed)
     ledger.arch_seq = to_indices(settings.arch_seq, space.choices(), np.random.default_rng(seed))
@@ -93,6 +103,6 @@ def _pipeline(
     with ledger.keeping_what_was_trained():
         trial.run()
         trial.save()
-        result = ledger.record()
+        result = ranks.from_chief(ledger.record)
     host.report(ledger)
     return result

@@ -53,6 +53,35 @@ def without_graph_rewrites() -> Iterator[None]:
         current.function_call_options = previous
 
 
+def prepare_for_cluster(rank: int, ranks: int, join_seconds: int, silent_seconds: int) -> None:
+    """Give the multi-worker strategy its time limits, and let it start after TensorFlow has.
+
+    It refuses that only for the sake of a Grappler option, and a `Problem` may have started it.
+    """
+    current, leader = context.context(), "/job:worker/replica:0/task:0"
+    handle, current._context_handle = current._context_handle, None
+    try:
+        current.configure_collective_ops(leader, device_filters=(f"/job:worker/task:{rank}",))
+        current.configure_coordination_service(
+            "standalone",
+            leader,
+            cluster_register_timeout_in_ms=1000 * join_seconds,
+            heartbeat_timeout_in_ms=1000 * silent_seconds,
+            coordinated_jobs=[
+                context.coordination_config_pb2.CoordinatedJob(name="worker", num_tasks=ranks)
+            ],
+        )
+    finally:
+        current._context_handle = handle
+
+
+def abort_cluster(reason: str) -> None:
+    """Make every rank's collectives fail with `reason`, now and from now on."""
+    with contextlib.suppress(tf.errors.OpError):  # another rank has already done so
+        context.context().report_error_to_cluster(tf.errors.ABORTED, reason)
+    context.context().abort_collective_ops(tf.errors.ABORTED, reason)
+
+
 def forget_custom_gradients(graph: tf.Graph) -> None:
     """Unregister a finished graph's custom gradients, which would keep it alive for ever."""
     for operation in graph.get_operations():

@@ -1,10 +1,15 @@
 """What this machine lets a process use."""
 
 import contextlib
+import ctypes
 import functools
+import signal
+import sys
 from pathlib import Path
 
 import psutil
+
+_PR_SET_PDEATHSIG = 1
 
 
 @functools.cache
@@ -34,3 +39,9 @@ def private_memory(process: psutil.Process) -> int:
     """Return a process's resident bytes, without the libraries and data that it maps from files."""
     usage = process.memory_info()
     return usage.rss - getattr(usage, "shared", 0)
+
+
+def die_with_parent() -> None:
+    """On Linux, end with the thread that started this process, even inside native code."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

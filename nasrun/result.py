@@ -13,6 +13,16 @@ History = dict[str, Any]
 EpochHook = Callable[[int, float], object]
 
 
+@dataclass(frozen=True)
+class AfterWarmup:
+    """A hook that is not even told of the warmup's epochs, because its answer cannot be ignored."""
+
+    hook: EpochHook
+
+    def __call__(self, epoch: int, objective: float) -> object:
+        return self.hook(epoch, objective)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of one evaluation. It holds no model, and can be pickled."""

@@ -23,7 +23,10 @@ from nasrun.errors import ConfigError, DataError
 CONFIG, CHECKPOINT = "config.json", "checkpoint.npz"
 
 # These may change when a trial is resumed. The scaled values and the seed are compared instead.
-_FREE_KEYS = {"job_id", "log_dir", "resume", "limits", "verbose", "searched", "seed", "arch_seq"}
+_FREE_KEYS = {
+    *("job_id", "log_dir", "resume", "limits", "verbose"),
+    *("searched", "seed", "arch_seq", "strategy"),
+}
 _FREE_HYPERPARAMETERS = {
     *("num_epochs", "verbose", "replicas", "batch_size", "learning_rate"),
     *("lsr_batch_size", "lsr_learning_rate", "warmup_lr", "warmup_epochs"),

@@ -14,16 +14,17 @@ from nasrun.config import Config
 from nasrun.errors import ConfigError, NasrunError, describe, suggest
 from nasrun.problem import Problem, with_settings
 from nasrun.quiet import import_quietly
+from nasrun.text import read_text
 
 
 def read_config(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """Return the mapping in a YAML or JSON file. Its dotted names may mean modules beside it."""
     _let_imports_find(path)
     try:
-        content = path.read_bytes()
+        content = read_text(path)
         config = json.loads(content) if path.suffix.lower() == ".json" else _from_yaml(content)
     except (OSError, ValueError, YAMLError) as error:
-        raise ConfigError(f"Cannot read {path}, which must be UTF-8. {describe(error)}") from error
+        raise ConfigError(f"Cannot read {path}. {describe(error)}") from error
     if not isinstance(config, dict):
         raise ConfigError(f"{path} must hold keys with values, such as 'loss: mse'.")
     return overridden(config, overrides)
@@ -73,7 +74,7 @@ def overridden(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, An
     return config
 
 
-def _from_yaml(content: str | bytes) -> Any:
+def _from_yaml(content: str) -> Any:
     # YAML 1.2, in which 1e-3 is a number and "no" is a word. A repeated key is an error.
     return YAML(typ="safe", pure=True).load(content)
 

@@ -42,6 +42,9 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the config's trial.")
     ] = False,
+    processes: Annotated[
+        int | None, typer.Option(help="Train in this many processes on this machine.")
+    ] = None,
 ) -> None:
     """Evaluate one config. The last line is 'FoM: <objective>', where higher is better."""
     with _reporting_errors():
@@ -50,13 +53,23 @@ def run(
         from nasrun.description import as_data
 
         settings = read_config(config, overrides or []) | ({"resume": True} if resume else {})
+        if processes is not None:
+            from nasrun.cli.launcher import launch
+
+            flags = [f"--set={each}" for each in [*(overrides or []), "strategy=multi_worker"]]
+            flags += [f"--fom={fom}"] * bool(fom) + ["--json"] * as_json + ["--resume"] * resume
+            command = [sys.executable, "-m", "nasrun", "run", str(config.absolute()), *flags]
+            raise typer.Exit(launch(command, processes))
         evaluate = import_quietly("nasrun.evaluation").evaluate
         from nasrun.cli.figure_of_merit import FigureOfMerit
+        from nasrun.distribution.multi_worker import choose_ranks
 
         figure = FigureOfMerit(settings, fom) if fom else None
         with contextlib.redirect_stdout(sys.stderr):  # what users' code prints is not the answer
             result = evaluate(settings)
         value = figure.of(result) if figure else result.objective
+    if not choose_ranks(str(settings.get("strategy"))).is_chief:
+        return
     if as_json:
         print(json.dumps(strict(as_data(vars(result)) | {"history": result.history, "fom": value})))
     else:
@@ -83,6 +96,12 @@ def search(
     ] = None,
     prune: Annotated[bool, typer.Option(help="Stop unpromising trials early.")] = True,
     workers: Annotated[int | None, typer.Option(help="Processes; by default, all cores.")] = None,
+    backend: Annotated[str, typer.Option(help="local, or ray for a running cluster.")] = "local",
+    cpus: Annotated[int | None, typer.Option(help="With Ray, those of each process.")] = None,
+    gpus: Annotated[float | None, typer.Option(help="With Ray, those of each process.")] = None,
+    processes: Annotated[
+        int | None, typer.Option(help="With Ray, how many train each trial together.")
+    ] = None,
     keep: Annotated[int, typer.Option(help="How many of the best models to keep.")] = 5,
     seed: Annotated[int | None, typer.Option(help="By default, the problem's.")] = None,
     warm_start: Annotated[
@@ -143,6 +162,10 @@ def search(
             resume,
             seed,
             warm_start=warm_start,
+            backend=backend,
+            cpus=cpus,
+            gpus=gpus,
+            processes=processes,
         )
     best = found.best
     print(f"Best objective: {best.objective:.6g}\narch_seq: {best.arch_seq}")

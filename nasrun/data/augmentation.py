@@ -1,10 +1,12 @@
 """A source that passes each training example through a user's function, anew each epoch."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
+from nasrun.data.parts import WHOLE, Part
 from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.errors import ConfigError, describe
 from nasrun.records import output_name
@@ -20,9 +22,10 @@ class AugmentedSource:
         self.rows, self.row_size = source.rows, source.row_size
         self._source, self._function, self._seed = source, function, seed
 
-    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
-        blocks = enumerate(self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size)))
-        return rechunk((self._augmented(block, epoch, number) for number, block in blocks), size)
+    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
+        blocks = self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size), part)
+        numbered = zip(itertools.count(part.rank, part.ranks), blocks)
+        return rechunk((self._augmented(block, epoch, number) for number, block in numbered), size)
 
     def _augmented(self, block: Examples, *position: int) -> Examples:
         inputs = tuple(array.astype("float32", copy=False) for array in block.inputs)

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nasrun.data.arrays import Array
+from nasrun.data.parts import WHOLE, Part
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Examples:
     weights: Array | None = None
 
     def __len__(self) -> int:
-        return len(self.inputs[0])
+        return len(self.truths[0])
 
     def take(self, rows: slice | Array) -> "Examples":
         def pick(array: Array) -> Array:
@@ -70,8 +71,8 @@ class Source(Protocol):
     def row_size(self) -> int:
         """How many numbers one example holds."""
 
-    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
-        """Yield the epoch's examples, `size` at a time, and then the rest."""
+    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
+        """Yield a part of the epoch's examples, `size` at a time, and then the rest."""
 
 
 class ArraySource:
@@ -82,11 +83,14 @@ class ArraySource:
         self.row_size = sum(array[0].size for array in examples.inputs + examples.truths)
         self._examples, self._seed = examples, seed
 
-    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
+    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
         order = None
         if self._seed is not None:
             order = np.random.default_rng([self._seed, epoch]).permutation(self.rows)
-        for start in range(0, self.rows, size):
+        if part.ranks > 1:
+            own = np.flatnonzero(part.owners(0, self.rows) == part.rank)
+            order = own if order is None else order[own]
+        for start in range(0, part.count(self.rows), size):
             rows = slice(start, start + size)
             yield self._examples.take(rows if order is None else order[rows])
 
@@ -98,5 +102,5 @@ class MappedSource:
         self.rows, self.row_size = source.rows, source.row_size
         self._source, self._function = source, function
 
-    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
-        return map(self._function, self._source.chunks(epoch, size))
+    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
+        return map(self._function, self._source.chunks(epoch, size, part))

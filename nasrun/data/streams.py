@@ -7,7 +7,9 @@ import numpy as np
 
 from nasrun.data.arrays import check_finite
 from nasrun.data.blocks import ArraySplit, Block, read_block
+from nasrun.data.parts import WHOLE, Part
 from nasrun.data.sources import Examples, Source, rechunk
+from nasrun.data.tfrecords import TFRecords
 from nasrun.errors import DataError, NasrunError, describe
 from nasrun.sandbox import Sandbox
 
@@ -32,10 +34,24 @@ class StreamSplit:
         self._stream, self._name, self._like = stream, name, like
         self.rows = self.row_size = 0
 
-    def blocks(self, seed: tuple[int, ...] = (0, 0), shuffles: bool = False) -> Iterator[Block]:
+    @property
+    def has_spans(self) -> bool:
+        """Whether some rows can be read without the others."""
+        return isinstance(self._stream, TFRecords) and self._stream.records == self.rows
+
+    @property
+    def layout(self) -> str:
+        """What decides which rows a span holds."""
+        return repr(getattr(self._stream, "listing", None))
+
+    def blocks(
+        self, seed: tuple[int, ...] = (0, 0), shuffles: bool = False, span: range | None = None
+    ) -> Iterator[Block]:
         # A generator that draws from the global random state repeats with the trial's seed.
         sandbox = Sandbox(*seed)
-        reader = self._stream.read(np.random.default_rng(seed) if shuffles else None)
+        rng = np.random.default_rng(seed) if shuffles else None
+        stream: Any = self._stream
+        reader = stream.read(rng) if span is None else stream.read(rng, span)
         rows, began = 0, None
         while True:
             try:
@@ -59,6 +75,10 @@ class StreamSplit:
                     )
             rows += len(block)
             yield block.aligned_with(self._like)
+        if span is not None:
+            if rows == len(span) and self.has_spans:
+                return
+            raise DataError(f"{self._stream.name} has changed since it was first read.")
         if not rows or self.rows not in (0, rows):
             first = f", but {self.rows:,} the first time it was read" if self.rows else ""
             raise DataError(f"{self._stream.name} gave {rows:,} rows{first}.")
@@ -80,14 +100,26 @@ class _StreamSource:
         self.rows, self.row_size = split.rows, split.row_size
         self._split, self._seed, self._shuffles = split, seed, shuffles
 
-    def chunks(self, epoch: int, size: int) -> Iterator[Examples]:
+    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
+        span = part.span(self.rows) if part.ranks > 1 and self._split.has_spans else None
+        if span is not None:
+            part.witness.update(self._split.layout.encode())
         examples: Iterator[Examples] = map(
-            _checked, self._split.blocks((self._seed, epoch), self._shuffles)
+            _checked, self._split.blocks((self._seed, epoch), self._shuffles, span)
         )
         if self._shuffles:
             rng = np.random.default_rng([self._seed, epoch, 1])
             examples = _shuffled(examples, max(2, _SHUFFLE_VALUES // self.row_size), rng)
-        return rechunk(examples, size)
+        return rechunk(_own(examples, part) if part.ranks > 1 and span is None else examples, size)
+
+
+def _own(blocks: Iterator[Examples], part: Part) -> Iterator[Examples]:
+    start = 0
+    for block in blocks:
+        for array in block.inputs:
+            part.witness.update(np.ascontiguousarray(array))
+        yield block.take(np.flatnonzero(part.owners(start, start + len(block)) == part.rank))
+        start += len(block)
 
 
 def _checked(block: Block) -> Examples:

@@ -57,19 +57,36 @@ class TFRecords:
         self._paths, self._parse, self._compression = paths, parse, compression
         self._parallel_reads, self._parses_batches = parallel_reads, parses_batches
         self._checked: dict[str, tuple[int, int]] = {}
+        self._counts: dict[str, int] = {}
         self._record_bytes = 1
         self._pipeline: Any = None
         self._is_random = False
 
-    def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
-        """Yield the parsed records in blocks."""
+    @property
+    def records(self) -> int:
+        """How many records the files held when they were last read."""
+        return sum(self._counts.get(path, 0) for path in self._paths)
+
+    @property
+    def listing(self) -> list[tuple[str, int]]:
+        """Each file's name and its number of records, in order."""
+        return [(os.path.basename(path), self._counts.get(path, 0)) for path in self._paths]
+
+    def read(self, rng: np.random.Generator | None, span: range | None = None) -> Iterator[Any]:
+        """Yield the parsed records in blocks. For a `span`, only its files are opened."""
         for path in self._paths:
             self._check_if_changed(path)
         # Building the pipeline takes as long as reading 10,000 records, so it is kept, unless its
         # random ops need new seeds.
         if self._pipeline is None or self._is_random:
             self._build()
-        self._order.assign(self._paths if rng is None else rng.permutation(self._paths))
+        paths = np.array(self._paths) if rng is None else rng.permutation(self._paths)
+        counts = np.array([self._counts[path] for path in paths])
+        starts = counts.cumsum() - counts
+        span = range(self.records) if span is None else span
+        first, last = ((end - starts).clip(0, counts) for end in (span.start, span.stop))
+        for variable, values in zip(self._plan, (paths, first, last - first), strict=True):
+            variable.assign(values[last > first])
         try:
             yield from self._pipeline.as_numpy_iterator()
         except tf.errors.DataLossError:
@@ -77,14 +94,20 @@ class TFRecords:
             raise
 
     def _build(self) -> None:
-        self._order = tf.Variable(self._paths)
+        # Each file to read, how many of its records to skip, and how many to take.
+        self._plan = tuple(
+            tf.Variable(tf.zeros(0, dtype), shape=[None])
+            for dtype in (tf.string, tf.int64, tf.int64)
+        )
         paths = tf.data.Dataset.range(1).flat_map(
-            lambda _: tf.data.Dataset.from_tensor_slices(self._order)
+            lambda _: tf.data.Dataset.from_tensor_slices(self._plan)
         )
         # Threads pass records on in groups: one at a time, that costs more than reading them.
         group = max(1, _BYTES_PER_GROUP // self._record_bytes)
         groups = paths.interleave(
-            lambda path: tf.data.TFRecordDataset(path, self._compression).batch(group),
+            lambda path, skip, take: (
+                tf.data.TFRecordDataset(path, self._compression).skip(skip).take(take).batch(group)
+            ),
             cycle_length=self._parallel_reads,
             num_parallel_calls=self._parallel_reads,
         )
@@ -99,7 +122,7 @@ class TFRecords:
         self._pipeline = in_blocks(parsed, self._parses_batches).with_options(options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pipeline": None, "_order": None}
+        return vars(self) | {"_pipeline": None, "_plan": None}
 
     def _check_if_changed(self, path: str) -> None:
         """Walk a file's records. TensorFlow takes some truncated files for complete ones."""
@@ -125,7 +148,7 @@ class TFRecords:
                 f"Cannot read {path}: {error}. It is missing or truncated, or it is no TFRecord "
                 f"file with compression={self._compression!r}."
             ) from error
-        self._checked[path] = status.st_size, status.st_mtime_ns
+        self._checked[path], self._counts[path] = (status.st_size, status.st_mtime_ns), records
 
     def _blame_corrupt_file(self) -> None:
         for path in self._paths:

@@ -8,10 +8,10 @@ import keras
 import tensorflow as tf
 
 from nasrun import internals
-from nasrun.distribution.replicas import sum_over_replicas
+from nasrun.distribution.replicas import Replicas
 
 
-def synchronise(layers: Iterable[keras.Layer], replicas: int) -> None:
+def synchronise(layers: Iterable[keras.Layer], replicas: Replicas) -> None:
     """Make every batch normalisation use the statistics of all replicas.
 
     Keras's own `synchronized=True` ignores the other replicas when there is a mask, and its
@@ -20,22 +20,22 @@ def synchronise(layers: Iterable[keras.Layer], replicas: int) -> None:
     for layer in layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.synchronized = False
-            if replicas > 1:
-                internals.replace_moments(layer, functools.partial(_moments, layer.axis))
+            if replicas.count > 1:
+                internals.replace_moments(layer, functools.partial(_moments, replicas, layer.axis))
 
 
-def _moments(axis: int, inputs: Any, mask: Any) -> tuple[Any, Any]:
+def _moments(replicas: Replicas, axis: int, inputs: Any, mask: Any) -> tuple[Any, Any]:
     rank = len(inputs.shape)
     axes = [other for other in range(rank) if other != axis % rank]
     if mask is None:
         counted = tf.ones_like(inputs[..., :1] if axis % rank == rank - 1 else inputs)
     else:
         counted = tf.broadcast_to(tf.cast(mask[..., None], inputs.dtype), tf.shape(inputs))
-    count = sum_over_replicas(tf.reduce_sum(counted, axes, keepdims=True))
+    count = replicas.sum(tf.reduce_sum(counted, axes, keepdims=True))
 
     def average(values: Any) -> Any:
         values = values if mask is None else values * counted
-        total = sum_over_replicas(tf.reduce_sum(values, axes, keepdims=True))
+        total = replicas.sum(tf.reduce_sum(values, axes, keepdims=True))
         return tf.math.divide_no_nan(total, count)
 
     mean = average(inputs)

@@ -20,29 +20,33 @@ def suggest_point(trial: optuna.Trial, space: cs.ConfigurationSpace) -> dict[str
 
 def to_parameter(searched: Any, value: Any) -> Any:
     """Return what Optuna would suggest in order to mean `value`."""
-    if _has_prior(searched):
+    if has_prior(searched):
         return min(max(float(_prior(searched).cdf(searched.to_vector(value))), 0.0), 1.0)
-    if isinstance(searched, NumericalHyperparameter) or _are_plain(choices := _choices(searched)):
+    if isinstance(searched, NumericalHyperparameter) or _are_plain(choices := choices_of(searched)):
         return value
     return choices.index(value)
 
 
+def from_quantile(searched: Any, share: float) -> Any:
+    """Return the value of a normal or beta range below which `share` of its draws lie."""
+    return searched.to_value(min(max(_prior(searched).ppf(share), _EDGE), 1 - _EDGE))
+
+
 def _suggest(trial: optuna.Trial, searched: Any) -> Any:
     name = searched.name
-    if _has_prior(searched):  # Optuna has uniform distributions only, so it chooses the quantile
-        share = trial.suggest_float(name, 0, 1)
-        return searched.to_value(min(max(_prior(searched).ppf(share), _EDGE), 1 - _EDGE))
+    if has_prior(searched):  # Optuna has uniform distributions only, so it chooses the quantile
+        return from_quantile(searched, trial.suggest_float(name, 0, 1))
     if isinstance(searched, NumericalHyperparameter):
         whole = isinstance(searched, IntegerHyperparameter)
         suggest: Any = trial.suggest_int if whole else trial.suggest_float
         return suggest(name, searched.lower, searched.upper, log=searched.log)
-    choices = _choices(searched)
+    choices = choices_of(searched)
     if _are_plain(choices):
         return trial.suggest_categorical(name, choices)
     return choices[trial.suggest_categorical(name, range(len(choices)))]
 
 
-def _choices(searched: Range) -> list[Any]:
+def choices_of(searched: Range) -> list[Any]:
     return listed_values(searched, int(searched.size)) or []
 
 
@@ -51,7 +55,7 @@ def _are_plain(choices: list[Any]) -> bool:
     return all(choice is None or isinstance(choice, str | int | float) for choice in choices)
 
 
-def _has_prior(searched: Range) -> bool:
+def has_prior(searched: Range) -> bool:
     return hasattr(searched, "sigma") or hasattr(searched, "alpha")
 
 

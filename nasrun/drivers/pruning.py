@@ -5,13 +5,17 @@ from typing import Any
 
 import optuna
 
-from nasrun.result import EpochHook
+from nasrun.result import AfterWarmup, EpochHook
 
 
 def sparing_the_last_epoch(on_epoch: EpochHook, config: Mapping[str, Any]) -> EpochHook:
     """Return a hook that never prunes a trial which has already done all its work."""
     last = config["hyperparameters"].get("num_epochs", 1)
-    return lambda epoch, objective: bool(on_epoch(epoch, objective)) and epoch < last
+
+    def sparing(epoch: int, objective: float) -> bool:
+        return bool(on_epoch(epoch, objective)) and epoch < last
+
+    return AfterWarmup(sparing) if isinstance(on_epoch, AfterWarmup) else sparing
 
 
 def reporting_to(trial: optuna.Trial, sign: int = 1) -> EpochHook:

@@ -13,7 +13,7 @@ _BINS = 5
 def pareto_front(trained: pd.DataFrame) -> pd.DataFrame:
     """Return the trials that no smaller or equal one beats, smallest first."""
     ordered = trained.sort_values(["m:n_parameters", "objective"], ascending=[True, False])
-    return ordered[ordered.objective > ordered.objective.cummax().shift(fill_value=float("-inf"))]
+    return ordered[~(ordered.objective <= ordered.objective.cummax().shift())]
 
 
 def importances(trials: pd.DataFrame) -> pd.Series:

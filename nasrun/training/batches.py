@@ -1,13 +1,14 @@
 """Cuts a chunk of examples into batches of one static shape, which halves the cost of a step."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import numpy as np
 
 from nasrun.data.arrays import Array
+from nasrun.data.parts import Part
 from nasrun.data.sources import Examples
 from nasrun.training.outputs import Output
 
@@ -41,13 +42,14 @@ class Batcher:
     """Makes batches of `size` rows.
 
     With `pads`, a short last batch is filled with rows of weight 0. Without, it keeps its own
-    shape, which costs one more trace.
+    shape, which costs one more trace. The inputs hold only this rank's `part` of the rows.
     """
 
     outputs: Sequence[Output]
     size: int
     pads: bool
     training: bool
+    part: Part
 
     def __call__(self, chunk: Examples) -> Iterator[Batches]:
         full, rest = divmod(len(chunk), self.size)
@@ -55,16 +57,21 @@ class Batcher:
             yield self._stack(chunk, self.size)
             return
         if full:
-            yield self._stack(chunk.take(slice(full * self.size)), self.size)
-        yield self._stack(chunk.take(slice(full * self.size, None)), rest)
+            yield self._stack(self._rows(chunk, 0, full * self.size), self.size)
+        yield self._stack(self._rows(chunk, full * self.size, len(chunk)), rest)
+
+    def _rows(self, chunk: Examples, start: int, stop: int) -> Examples:
+        first, last = self.part.count(start), self.part.count(stop)
+        own = slice(first, last) if first < last else slice(1)
+        return replace(chunk.take(slice(start, stop)), inputs=[each[own] for each in chunk.inputs])
 
     def _stack(self, chunk: Examples, size: int) -> Batches:
         steps = -(-len(chunk) // size)
         rows = np.minimum(size, len(chunk) - size * np.arange(steps))
-        padding = steps * size - len(chunk)
 
-        def stacked(array: Array) -> Array:
-            if padding:  # a real row, because zeros could make an infinite loss, and 0 * inf is NaN
+        def stacked(array: Array, size: int = size) -> Array:
+            # With a real row, because zeros could make an infinite loss, and 0 * inf is NaN.
+            if padding := steps * size - len(array):
                 parts = [array, np.repeat(array[-1:], padding, axis=0)]
                 array = np.concatenate(parts, dtype=np.float32, casting="unsafe")
             return array.astype(np.float32, copy=False).reshape(steps, size, *array.shape[1:])
@@ -79,10 +86,11 @@ class Batcher:
             weight = self._weights(output, truth, row_weights)
             if weight is not None:
                 weight = stacked(weight)
-                if padding:
+                if rows[-1] < size:
                     weight[-1, rows[-1] :] = 0
             weights.append(weight)
-        return Batches([stacked(array) for array in chunk.inputs], targets, weights, rows)
+        inputs = [stacked(array, max(1, self.part.count(size))) for array in chunk.inputs]
+        return Batches(inputs, targets, weights, rows)
 
     def _weights(self, output: Output, truth: Array, row_weights: Array | None) -> Array | None:
         if not self.training or output.class_weights is None:

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 from nasrun.artifacts.checkpoints import read_checkpoint, write_checkpoint
 from nasrun.artifacts.folder import CHECKPOINT
@@ -22,13 +23,15 @@ class Checkpointer:
 
     def begin(self) -> None:
         """Begin the training, from the checkpoint if there is one."""
-        if self._directory is None or not (self._directory / CHECKPOINT).exists():
-            self._loop.begin(None)
-            return
-        state = read_checkpoint(self._directory / CHECKPOINT)
-        self._loop.begin(state["loop"])
-        self._scorer.restore(state["scorer"])
+        state = self._loop.ranks.from_chief(self._read)
+        self._loop.begin(state and state["loop"])
+        if state:
+            self._scorer.restore(state["scorer"])
         self._saved_epochs = self._loop.epochs_done
+
+    def _read(self) -> Any:
+        path = self._directory and self._directory / CHECKPOINT
+        return read_checkpoint(path) if path and path.exists() else None
 
     def save_if_due(self) -> None:
         if time.perf_counter() >= self._due:

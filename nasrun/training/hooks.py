@@ -37,7 +37,7 @@ class _StandIn:
 
 
 class Hooks:
-    """The callbacks of one trial.
+    """The callbacks of one trial. They run on the chief, and the other ranks follow.
 
     Attributes:
         rate_factor: What the callbacks have multiplied the planned rate by.
@@ -53,12 +53,14 @@ class Hooks:
         self.callbacks, self.rate_factor = callbacks, 1.0
         self._network, self._optimizer = network, optimizer
         self._stand_in = _StandIn(network, optimizer)
+        self._ranks = network.replicas.ranks
+        self._hear_batches = self._who_needs_batch_hooks()
         network.model.stop_training = False
         if not all(type(callback) in _LIGHT for callback in callbacks):
             with network.sandbox:
                 _compile(network)
             network.model.optimizer = optimizer
-        for callback in callbacks:
+        for callback in callbacks if self._ranks.is_chief else ():
             callback.set_model(self._stand_in if type(callback) in _LIGHT else network.model)
             # Told which epoch is the last, it would drop the raw weights that an extension needs.
             swaps = isinstance(callback, keras.callbacks.SwapEMAWeights)
@@ -71,17 +73,38 @@ class Hooks:
 
     def listen_to(self, *hooks: str) -> bool:
         """Return whether any callback has one of these hooks."""
-        return any(_has(callback, hook) for callback in self.callbacks for hook in hooks)
+        return any(map(self._listeners, hooks))
 
     def call(self, hook: str, planned_rate: float, *args: Any, warming_up: bool = False) -> None:
         """Call one hook of every callback that has it, and take over what they change."""
-        listeners = [callback for callback in self.callbacks if _has(callback, hook)]
-        if not listeners:
+        if not self._listeners(hook):
             return
+        replacements = self._network.weights.replacements
+        if self._ranks.is_chief:
+            self._call_listeners(hook, planned_rate, args, warming_up)
+        changes = self.rate_factor, self.stopped, self._who_needs_batch_hooks()
+        replaced = self._network.weights.replacements > replacements
+        changes, replaced = self._ranks.from_chief(lambda: (changes, replaced))
+        self.rate_factor, stopped, self._hear_batches = changes
+        if not self._ranks.is_chief:
+            self._stand_in.stop_training = stopped
+        if replaced:
+            self._network.follow_chief(self._optimizer.variables)
+
+    def _listeners(self, hook: str) -> list[Callback]:
+        pairs = zip(self.callbacks, self._hear_batches, strict=True)
+        return [
+            each for each, hears in pairs if (hears or "batch" not in hook) and _has(each, hook)
+        ]
+
+    def _who_needs_batch_hooks(self) -> list[bool]:
+        return [bool(getattr(each, "needs_batch_hooks", True)) for each in self.callbacks]
+
+    def _call_listeners(self, hook: str, planned_rate: float, args: Any, warming_up: bool) -> None:
         shown = np.float32(planned_rate * self.rate_factor)
         self._optimizer.learning_rate = shown
         with self._network.sandbox:
-            for callback in listeners:
+            for callback in self._listeners(hook):
                 with self._weights_in_model(callback), _no_patience(callback, warming_up):
                     getattr(callback, hook)(*args)
                 if isinstance(callback, StopIfUnfeasible) and callback.stopped:
@@ -96,11 +119,13 @@ class Hooks:
         """Undo `SwapEMAWeights`, so that the optimizer finds its averages where it left them."""
         for callback in self.callbacks:
             if isinstance(callback, keras.callbacks.SwapEMAWeights):
-                callback.on_epoch_begin(0)
+                if self._ranks.is_chief:
+                    callback.on_epoch_begin(0)
+                self._network.follow_chief(self._optimizer.variables)
 
     def close_files(self) -> None:
         """Let the loggers close their files, when the training ends in an error."""
-        for callback in self.callbacks:
+        for callback in self.callbacks if self._ranks.is_chief else ():
             if isinstance(callback, LOGGERS):
                 with contextlib.suppress(Exception):  # the error that ended the training matters
                     callback.on_train_end()
@@ -125,6 +150,7 @@ class Hooks:
         for callback, attributes in zip(self.callbacks, state["callbacks"], strict=True):
             for name, value in attributes.items():
                 setattr(callback, name, value)
+        self._hear_batches = self._who_needs_batch_hooks()
 
     @contextlib.contextmanager
     def _weights_in_model(self, callback: Callback) -> Iterator[None]:
@@ -148,8 +174,6 @@ def _no_patience(callback: Callback, warming_up: bool) -> Iterator[None]:
 
 
 def _has(callback: Callback, hook: str) -> bool:
-    if "batch" in hook and not getattr(callback, "needs_batch_hooks", True):
-        return False
     return any(
         name in vars(callback) or getattr(type(callback), name) is not getattr(Callback, name)
         for name in (hook, _OLDER_NAMES.get(hook, hook))

@@ -12,11 +12,14 @@ from keras.callbacks import Callback
 
 from nasrun.callbacks import TensorBoard
 from nasrun.data.arrays import Array
+from nasrun.data.parts import Part
 from nasrun.data.sources import Examples, Source
 from nasrun.distribution.batch_norm import synchronise
 from nasrun.errors import ConfigError
 from nasrun.rates import Scaling
+from nasrun.training.agreement import check_in_step
 from nasrun.training.batches import Batcher, rows_are_independent
+from nasrun.training.gathering import gathered_chunks
 from nasrun.training.hooks import Hooks
 from nasrun.training.measures import Logs, Measures
 from nasrun.training.pace import Pace
@@ -73,7 +76,7 @@ class Loop:
         keeps_predictions: bool,
         on_steps: Callable[[int], None],
     ) -> None:
-        self.network, self.epochs = network, epochs
+        self.network, self.epochs, self.ranks = network, epochs, network.replicas.ranks
         self._optimizer, self._rates, self._on_steps = optimizer, scaling.rates, on_steps
         self._keeps_predictions = keeps_predictions
         self.may_replace_weights = bool(callbacks or optimizer.use_ema)
@@ -87,7 +90,7 @@ class Loop:
         self.epochs_done = self._step = 0
         self._diverged = False
         self._layers = all_layers(network.model)
-        synchronise(self._layers, network.replicas.count)
+        synchronise(self._layers, network.replicas)
         if network.weights.buffers:
             with network.sandbox:
                 optimizer.build(network.weights.buffers)
@@ -107,7 +110,9 @@ class Loop:
                 callback.gradients = self._train.steps.gradient_probe(
                     next(self._train.batcher(chunk))
                 )
-        continue_logs(self.hooks.callbacks, state["epochs"] if state else 0)
+        if self.ranks.is_chief:
+            continue_logs(self.hooks.callbacks, state["epochs"] if state else 0)
+        self.network.follow_chief()
         self.hooks.call("on_train_begin", self._planned_rate(0), {})
         if state is None:
             return
@@ -138,6 +143,8 @@ class Loop:
             started = time.perf_counter()
             self.hooks.call("on_epoch_begin", self._planned_rate(0), index, {})
             logs = self._sweep(self._train, index).logs()
+            check_in_step(self.ranks, logs["loss"], self.network.weights)
+            self.network.follow_chief()  # a layer's own state, and rounding, may differ by rank
             validation = self.validate()
             logs |= {f"val_{name}": value for name, value in validation.logs().items()}
             logs |= {"learning_rate": self._last_rate, "time": time.perf_counter() - started}
@@ -175,13 +182,15 @@ class Loop:
             size = -(-source.rows // -(-source.rows // largest))
         size = min(size, source.rows)
         pads = independent and source.rows % size > 0
-        return _Phase(name, source, Batcher(outputs, size, pads, training), steps)
+        part = Part(self.ranks.index, self.ranks.count, size)
+        return _Phase(name, source, Batcher(outputs, size, pads, training, part), steps)
 
     def _sweep(self, phase: _Phase, epoch: int) -> Measures:
         training, hooked = phase is self._train, self._is_hooked(phase.name)
         size = phase.batcher.size * (1 if hooked else self._steps_per_chunk(phase))
         measures = Measures(self.network.outputs, self._keeps_predictions and not training)
-        for batch, chunk in enumerate(phase.source.chunks(epoch, size)):
+        chunks = gathered_chunks(phase.source, epoch, size, phase.batcher.size, self.ranks)
+        for batch, chunk in enumerate(chunks):
             if hooked:
                 rate = self._planned_rate(0 if training else -1)
                 self.hooks.call(f"on_{phase.name}_batch_begin", rate, batch, {})
@@ -198,7 +207,7 @@ class Loop:
         for batches in phase.batcher(chunk):
             losses, done = [], 0
             while done < len(batches):
-                some = batches[done : done + phase.pace.steps]
+                some = batches[done : done + min(self.ranks.exchange(phase.pace.steps))]
                 rates = self._take_rates(len(some)) if phase is self._train else None
                 with phase.pace.timing(len(some)):
                     step_losses, predicted = phase.steps(some, rates)

@@ -100,7 +100,9 @@ class Scorer:
         self._loop.end({name: each[-1] for name, each in history.items() if type(each) is list})
 
     def _fingerprint(self) -> str:
-        return self._weights.fingerprint() if self._loop.may_replace_weights else ""
+        if not self._loop.may_replace_weights:
+            return ""
+        return self._loop.ranks.from_chief(self._weights.fingerprint)
 
     def _record(self, index: int, logs: Logs) -> None:
         history = self._outcome.history
@@ -123,7 +125,8 @@ class Scorer:
         if self._objective.needs_predictions:
             self._validation = self._validation or self._loop.validate()
             predictions = self._validation.predictions()
-        return self._objective.value(self._outcome.history | predictions, index)
+        history = self._outcome.history | predictions
+        return self._loop.ranks.from_chief(lambda: self._objective.value(history, index))
 
     def _conclude(self, status: Status, index: int, value: float) -> None:
         outcome = self._outcome

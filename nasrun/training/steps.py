@@ -13,6 +13,7 @@ import tensorflow as tf
 from nasrun import internals
 from nasrun.data.arrays import Array
 from nasrun.distribution.replicas import Replicas
+from nasrun.errors import ConfigError
 from nasrun.momentum import velocities
 from nasrun.nested import map_leaves
 from nasrun.sandbox import Sandbox
@@ -41,6 +42,17 @@ class Network:
     replicas: Replicas
     sandbox: Sandbox
 
+    def follow_chief(self, others: Sequence[keras.Variable] = ()) -> None:
+        """Give every rank the chief's weights, and its values of some other variables."""
+        ranks = self.replicas.ranks
+        if ranks.count > 1:
+            snapshot, values = ranks.from_chief(
+                lambda: (self.weights.snapshot(), [each.numpy() for each in others])
+            )
+            self.weights.restore(snapshot)
+            for variable, value in zip(others, values, strict=True):
+                variable.assign(value)
+
 
 class Steps:
     """Runs batches through the network, and with an optimizer also trains on them.
@@ -59,7 +71,7 @@ class Steps:
     ) -> None:
         self._network, self._optimizer = network, optimizer
         self._velocities = velocities(optimizer) if corrects_momentum else []
-        self._parallel_steps = 3 if overlaps else 1
+        self._parallel_steps = 3 if overlaps and network.replicas.ranks.count == 1 else 1
         self._graphs: dict[int, Any] = {}
 
     def __call__(self, batches: Batches, rates: Array | None) -> tuple[Array, list[Array]]:
@@ -70,13 +82,14 @@ class Steps:
         weights = self._network.weights
         rates = None if rates is None else rates.astype(np.float32)
         feed = (batches.inputs, batches.targets, batches.weights, rates)
-        tensors = [tf.constant(array) for array in tf.nest.flatten(feed) if array is not None]
-        size = batches.inputs[0].shape[1]
+        size, replicas = batches.targets[0].shape[1], self._network.replicas
         if size not in self._graphs:
             self._graphs[size] = self._trace(feed)
+            replicas.ranks.exchange(None)  # no rank enters a graph that another failed to trace
         # On a CPU, Grappler takes longer to rewrite these graphs than its rewrites save.
-        on_cpu = self._network.replicas.on_cpu
-        with internals.without_graph_rewrites() if on_cpu else contextlib.nullcontext():
+        rewrites = internals.without_graph_rewrites if replicas.on_cpu else contextlib.nullcontext
+        with replicas.ranks.calling_graph(), rewrites():
+            tensors = [tf.constant(array) for array in tf.nest.flatten(feed) if array is not None]
             weights.state, (losses, *predictions) = self._graphs[size](tensors, weights.state)
         rows = int(batches.rows.sum())
         return losses.numpy(), [
@@ -85,6 +98,8 @@ class Steps:
 
     def gradient_probe(self, batches: Batches) -> Callable[[], dict[str, Any]]:
         """Return a function that gives each variable's present gradient on the first batch."""
+        if self._network.replicas.ranks.count > 1:
+            raise ConfigError("TensorBoard's write_grads does not work on several ranks.")
         weights = self._network.weights
         feed = (batches.inputs, batches.targets, batches.weights)
         batch = map_leaves(lambda array: None if array is None else tf.constant(array[0]), feed)
@@ -142,19 +157,19 @@ class Steps:
             for velocity in self._velocities:
                 velocity.assign(velocity * tf.cast(correction, velocity.dtype))
             scaled = self._optimizer.scale_loss(losses[0])
-            self._network.weights.update(self._optimizer, scaled, buffers, first.views)
-        return first.state, [tf.stack(losses), *(tf.cast(each, tf.float32) for each in predictions)]
+            ranks = self._network.replicas.ranks
+            self._network.weights.update(self._optimizer, scaled, buffers, first.views, ranks.sum)
+        state = self._network.weights.state_for(-self._network.replicas.first, first.state)
+        return state, [tf.stack(losses), *(tf.cast(each, tf.float32) for each in predictions)]
 
     def _losses(
         self, buffers: list[Any], state: list[Any], inputs: Any, targets: Any, weights: Any
     ) -> tuple[_Forward, list[Any], list[Any]]:
         """Return the first replica's pass, the losses (the total first), and the predictions."""
-        network = self._network
-        passes = network.replicas.map(
-            functools.partial(self._forward, buffers, state, inputs[0].shape[0]), inputs
-        )
-        shards = zip(*(each.predictions for each in passes), strict=True)
-        predictions = [network.replicas.gather(parts) for parts in shards]
+        network, rows = self._network, targets[0].shape[0]
+        forward = functools.partial(self._forward, buffers, state)
+        passes = network.replicas.map(forward, inputs, rows)
+        predictions = network.replicas.gather([each.predictions for each in passes], rows)
         losses = [
             tf.cast(output.batch_loss(*batch), tf.float32)
             for output, *batch in zip(network.outputs, targets, predictions, weights, strict=True)
@@ -163,17 +178,25 @@ class Steps:
             loss if output.loss_weight == 1 else loss * output.loss_weight
             for output, loss in zip(network.outputs, losses, strict=True)
         ]
-        terms += [loss for each in passes for loss in each.own_losses]
+        return passes[0], [_total([*terms, *self._own_losses(passes)]), *losses], predictions
+
+    def _own_losses(self, passes: list[_Forward]) -> list[Any]:
+        """Return what the layers and their regularisers add to the loss."""
+        ranks = self._network.replicas.ranks
+        terms = [loss for each in passes for loss in each.own_losses]
         terms += [
-            variable.regularizer(view)
-            for variable, view in zip(network.weights.trainable, passes[0].views, strict=True)
+            variable.regularizer(view) / ranks.count
+            for variable, view in zip(self._network.weights.trainable, passes[0].views, strict=True)
             if variable.regularizer is not None
         ]
-        total = functools.reduce(tf.add, [tf.cast(term, tf.float32) for term in terms])
-        return passes[0], [total, *losses], predictions
+        if not terms or ranks.count == 1:
+            return terms
+        # It has the value of all ranks' terms, and the gradient of this one's.
+        own = _total(terms)
+        return [tf.stop_gradient(ranks.sum([own])[0]) + (own - tf.stop_gradient(own))]
 
     def _forward(
-        self, buffers: list[Any], state: list[Any], rows: int, replica: int, inputs: list[Any]
+        self, buffers: list[Any], state: list[Any], replica: int, share: float, inputs: list[Any]
     ) -> _Forward:
         network, weights = self._network, self._network.weights
         # Each replica is traced in a thread of its own, which starts with no Keras state.
@@ -185,10 +208,13 @@ class Steps:
             predicted = network.model(
                 inputs if len(inputs) > 1 else inputs[0], training=self._optimizer is not None
             )
-        share = inputs[0].shape[0] / rows
         return _Forward(
             keras.tree.flatten(predicted),
             [tf.reduce_sum(loss) * share for loss in scope.losses],
             views,
             [scope.get_current_value(variable) for variable in weights.stateful],
         )
+
+
+def _total(terms: list[Any]) -> Any:
+    return functools.reduce(tf.add, [tf.cast(term, tf.float32) for term in terms])

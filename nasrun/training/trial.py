@@ -12,6 +12,7 @@ from nasrun.artifacts.model import save_model, write_summary
 from nasrun.distribution.replicas import Replicas
 from nasrun.errors import (
     ArchitectureError,
+    ClusterError,
     ConfigError,
     DataError,
     OutOfTimeError,
@@ -19,7 +20,7 @@ from nasrun.errors import (
     TooLargeError,
     describe,
 )
-from nasrun.result import EpochHook, Status
+from nasrun.result import AfterWarmup, EpochHook, Status
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, has_fixed_outputs
 from nasrun.training.checkpointing import Checkpointer
@@ -42,6 +43,7 @@ _STATUSES: dict[type[BaseException], Status] = {
     tf.errors.ResourceExhaustedError: "too_large",
     OutOfTimeError: "timeout",
 }
+_NOT_THE_CANDIDATE = (ClusterError, ConfigError, DataError, StorageError)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -67,9 +69,10 @@ class Trial:
     def run(self) -> None:
         """Fill in the outcome. Errors that are not the candidate's fault are raised."""
         try:
-            self._train(self._sample())
+            with self.replicas.ranks.together():
+                self._train(self._sample())
         except Exception as error:
-            if self._is_asking or isinstance(error, ConfigError | DataError | StorageError):
+            if self._is_asking or isinstance(error, _NOT_THE_CANDIDATE):
                 raise
             if isinstance(error, OSError) and error.errno in _DISK_FULL:
                 raise StorageError(f"A callback cannot write: {error}.") from error
@@ -96,7 +99,8 @@ class Trial:
             if self.ledger.directory:
                 write_summary(self.ledger.directory, model)
             rows = min(self.ledger.scaling.batch_size, self.task.data.surveys[0].rows)
-            check_size(model, self.task.recipe.config.limits, rows, self.replicas.count)
+            rows = -(-rows // self.replicas.ranks.count)
+            check_size(model, self.task.recipe.config.limits, rows, self.replicas.local_count)
 
         with self.replicas.strategy.scope():
             model = sample_model(self.space, self.ledger.arch_seq, self.ledger.seed, check)
@@ -126,8 +130,8 @@ class Trial:
             self.task.objective.needs_predictions,
             on_steps,
         )
-        verbose = bool(settings.verbose or recipe.config.verbose)
-        with TrialProgress(verbose, settings.num_epochs, loop.steps_per_epoch) as progress:
+        verbose = bool(settings.verbose or recipe.config.verbose) and loop.ranks.is_chief
+        with TrialProgress(verbose, loop.epochs, loop.epochs * loop.steps_per_epoch) as progress:
             try:
                 self._run_epochs(loop, progress)
             except BaseException:
@@ -139,12 +143,16 @@ class Trial:
         checkpointer = Checkpointer(self.ledger.directory, loop, scorer)
         checkpointer.begin()
         progress.advance(loop.epochs_done * loop.steps_per_epoch)
+        asks, asks_in_warmup = loop.ranks.from_chief(
+            lambda: (self.should_prune is not None, not isinstance(self.should_prune, AfterWarmup))
+        )
         for epoch in loop:
             scorer.note(epoch)
             progress.show_epoch(epoch.index, epoch.logs)
             checkpointer.save_if_due()
             self.on_progress()
-            if epoch.is_finite and self._prunes(epoch.index, scorer) and not epoch.warming_up:
+            is_due = asks and epoch.is_finite and (asks_in_warmup or not epoch.warming_up)
+            if is_due and self._prunes(epoch.index, scorer) and not epoch.warming_up:
                 checkpointer.save()
                 scorer.prune()
                 return
@@ -152,10 +160,11 @@ class Trial:
         scorer.finish()
 
     def _prunes(self, index: int, scorer: Scorer) -> bool:
-        if self.should_prune is None:
-            return False
         value = self.task.recipe.penalties.apply("ok", scorer.so_far()[1])
+        return self.replicas.ranks.from_chief(lambda: self._ask(index + 1, value))
+
+    def _ask(self, epoch: int, value: float) -> bool:
         self._is_asking = True
-        answer = bool(self.should_prune(index + 1, value))
+        answer = bool(self.should_prune and self.should_prune(epoch, value))
         self._is_asking = False
         return answer

@@ -5,6 +5,7 @@ from typing import Any
 
 from nasrun.config import Config, Hyperparameters
 from nasrun.data.dataset import Dataset
+from nasrun.distribution.devices import grow_gpu_memory
 from nasrun.errors import ConfigError
 from nasrun.search_spaces.graph.space import Shapes
 from nasrun.training.recipe import Recipe
@@ -16,6 +17,7 @@ class OptionCounter:
 
     def __init__(self, settings_for: Callable[[dict[str, Any]], Config], seed: int | None) -> None:
         self._settings_for, self._seed = settings_for, seed
+        grow_gpu_memory()  # this process may only be directing workers
         self._usual = Recipe(settings_for({}))
         data = self._usual.loader()
         self._shapes, self.fingerprint = _shapes_of(self._usual, data), data.fingerprint

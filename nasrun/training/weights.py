@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -23,6 +23,7 @@ class Weights:
     Attributes:
         buffers: What the optimizer updates: one flat variable, or one for each of the model's.
         state: The values of everything else: frozen weights, moving statistics and seeds.
+        replacements: How often `set` has been called.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Weights:
             each for each in self.trainable + self.stateful if each.name != _SEED_STATE
         ]
         self._in_model: list[Array | None] = [None] * len(self._weights)
+        self.replacements = 0
 
     def views(self, buffers: Sequence[Any]) -> list[Any]:
         """Return a tensor for each trainable variable, given the buffers' values."""
@@ -66,7 +68,12 @@ class Weights:
         ]
 
     def update(
-        self, optimizer: keras.Optimizer, loss: Any, buffers: list[Any], views: list[Any]
+        self,
+        optimizer: keras.Optimizer,
+        loss: Any,
+        buffers: list[Any],
+        views: list[Any],
+        sum_over_ranks: Callable[[list[Any]], list[Any]],
     ) -> None:
         """Trace one step of the optimizer down the gradient of `loss`."""
         # Summed in pairs, because the order in which AddN adds three terms depends on timing.
@@ -82,7 +89,8 @@ class Weights:
             for gradient, variable in zip(gradients, self.buffers, strict=False)
             if gradient is not None
         ]
-        apply_gradients(optimizer, pairs)
+        summed = sum_over_ranks([gradient for gradient, _ in pairs])
+        apply_gradients(optimizer, [*zip(summed, (variable for _, variable in pairs), strict=True)])
         if before is not None:  # like `fit`, do not decay weights that the loss does not reach
             flat = self.buffers[0]
             flat.assign(tf.where(np.repeat(reached, self._sizes), flat.value, before))
@@ -98,6 +106,7 @@ class Weights:
 
     def set(self, values: Sequence[Array]) -> None:
         """Replace the current weights with ones that `get` gave."""
+        self.replacements += 1
         count = len(self.trainable)
         trainable, rest = list(values[:count]), iter(values[count:])
         if self._fused:

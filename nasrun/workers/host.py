@@ -1,12 +1,14 @@
 """A worker as the host of evaluations: it keeps the data, and reports to its supervisor."""
 
-import hashlib
+import contextlib
 import pickle
 from multiprocessing.connection import Connection
 
 import filelock
 
 from nasrun.artifacts.files import replacing
+from nasrun.artifacts.folder import TrialFolder
+from nasrun.config import Config
 from nasrun.data.blocks import ArraySplit
 from nasrun.data.dataset import Dataset
 from nasrun.data.loading import Loader
@@ -30,7 +32,7 @@ class WorkerHost(Host):
     def evaluate(self, job: Job) -> Result:
         try:
             job.enter_surroundings()
-            self._surroundings = job.directory, job.environment
+            self._job = job
             try:
                 config = job.config.open()
             except Exception as error:
@@ -42,9 +44,14 @@ class WorkerHost(Host):
     def report(self, ledger: Ledger) -> None:
         self._channel.send(("progress", (ledger.result(), ledger.recipe.config.limits)))
 
+    def open_folder(self, settings: Config) -> contextlib.AbstractContextManager[TrialFolder]:
+        if self._job.folder is None:
+            return super().open_folder(settings)
+        return contextlib.nullcontext(TrialFolder(self._job.folder, settings))
+
     def load(self, loader: Loader) -> Dataset:
-        identity = self._packer.pack((loader, self._surroundings), unchanged=True)
-        key = hashlib.sha256(identity.payload + repr(identity.stamps).encode()).hexdigest()
+        decisive = loader, self._job.directory, self._job.environment
+        key = self._job.data_key or self._packer.pack(decisive, unchanged=True).identity
         data, parcel = self._datasets.pop(key, (None, None))
         if data is None or (parcel and not parcel.is_current):
             data, parcel = self._load_once(loader, key)
@@ -63,7 +70,7 @@ class WorkerHost(Host):
             parcel = pickle.loads(path.read_bytes()) if path.exists() else None
             if not path.exists() or (parcel and not parcel.is_current):
                 data = loader()
-                parcel = self._packed(data)
+                parcel = pack_data(self._packer, data)
                 with replacing(path) as partial:
                     partial.write_bytes(pickle.dumps(parcel))
                 if parcel is None:
@@ -71,15 +78,16 @@ class WorkerHost(Host):
                 del data  # this worker maps the shared copy too
         return parcel.open() if parcel else loader(), parcel
 
-    def _packed(self, data: Dataset) -> Parcel | None:
-        """Return the data for other workers, or None if each must load it by itself."""
-        if not all(isinstance(split, ArraySplit) for split in data.splits):
-            return None
-        try:
-            return self._packer.pack(data)
-        except (pickle.PicklingError, TypeError):  # a user's transformer
-            return None
-
     def _ask(self, epoch: int, objective: float) -> bool:
         self._channel.send(("epoch", (epoch, objective)))
         return bool(self._channel.recv())
+
+
+def pack_data(packer: Packer, data: Dataset) -> Parcel | None:
+    """Return the data for other workers, or None if each must load it by itself."""
+    if not all(isinstance(split, ArraySplit) for split in data.splits):
+        return None
+    try:
+        return packer.pack(data)
+    except (pickle.PicklingError, TypeError):  # a user's transformer
+        return None

@@ -3,8 +3,9 @@
 import os
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from nasrun.workers.shares import SHARED_OUT
+from nasrun.distribution.devices import SHARED_OUT
 from nasrun.workers.sharing import Parcel
 
 
@@ -16,10 +17,18 @@ def _callers_environment() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Job:
-    """One evaluation. With `asks`, the parent has an `on_epoch` to answer after each epoch."""
+    """One evaluation.
+
+    Attributes:
+        asks: Whether the parent has an `on_epoch` to answer after each epoch.
+        data_key: The name of data that was loaded on another machine.
+        folder: Stands in for a trial's folder that was claimed on another machine.
+    """
 
     config: Parcel
     asks: bool
+    data_key: str = ""
+    folder: Path | None = None
     directory: str = field(default_factory=os.getcwd)
     environment: dict[str, str] = field(default_factory=_callers_environment)
     import_path: list[str] = field(default_factory=lambda: list(sys.path))

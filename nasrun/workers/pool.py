@@ -1,35 +1,30 @@
 """A pool of warm worker processes."""
 
+import functools
 import queue
-import shutil
-import tempfile
 import threading
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, Self
 
-import loky
-from loky.backend import resource_tracker
-
 from nasrun.config import ConfigLike, as_mapping
-from nasrun.errors import ConfigError, NasrunError, describe
+from nasrun.errors import ConfigError, NasrunError, suggest
 from nasrun.result import EpochHook, Result, log_trouble
-from nasrun.workers.jobs import Job
-from nasrun.workers.shares import environments, visible_gpus
-from nasrun.workers.sharing import Packer
-from nasrun.workers.supervisor import Supervisor
-
-_Queued = tuple[Future[Result], Job, EpochHook | None]
+from nasrun.workers.backend import Backend, Evaluate, Task
+from nasrun.workers.local import LocalBackend
 
 
 class Workers:
-    """Runs evaluations in warm processes, which share out the cores or the GPUs.
+    """Runs evaluations in warm processes, on this machine or across a Ray cluster.
 
     A trial that crashes, hangs past its limit or eats the memory costs only itself. Leaving the
     `with` block waits for every trial; leaving it by an error or Ctrl-C kills them.
 
     Args:
-        n: The number of processes. By default one for each GPU, or else for each core.
+        n: How many trials run at once. By default one for each GPU, or else for each core.
+        backend: `local`, or `ray` for a Ray cluster that is already running.
+        cpus: With Ray, the CPUs of each process. By default 1.
+        gpus: With Ray, the GPUs of each process. By default 1, if the cluster has any.
+        processes: With Ray, how many processes train each trial together.
 
     Example:
         >>> with Workers(2) as workers:  # doctest: +SKIP
@@ -37,24 +32,26 @@ class Workers:
         ...     results = [future.result() for future in futures]
     """
 
-    def __init__(self, n: int | None = None) -> None:
-        gpus, cores = visible_gpus(), loky.cpu_count()
-        n = len(gpus) or cores if n is None else n
-        if not isinstance(n, int) or not 1 <= n <= 16 * cores:
-            raise ConfigError(f"This machine can run 1 to {16 * cores} workers. Received: {n!r}.")
-        self.n = n
-        self._packer = Packer(Path(tempfile.mkdtemp(prefix="nasrun-")))
-        # loky's tracker is a process of its own, which deletes the folder if this one is killed.
-        resource_tracker.register(str(self._packer.folder), "folder")
-        self._jobs: queue.SimpleQueue[_Queued | None] = queue.SimpleQueue()
+    def __init__(
+        self,
+        n: int | None = None,
+        backend: str = "local",
+        *,
+        cpus: int | None = None,
+        gpus: float | None = None,
+        processes: int | None = None,
+    ) -> None:
+        if n is not None and not (isinstance(n, int) and n >= 1):
+            raise ConfigError(f"The number of workers is 1 or more. Received: {n!r}.")
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._lock, self._aborted, self._closed = threading.Lock(), threading.Event(), False
+        self._backend = self._make_backend(backend, n, cpus, gpus, processes)
+        self.n = self._backend.n
         self._threads = [
             threading.Thread(
-                target=self._serve,
-                args=(Supervisor(environment, self._packer.folder, n, self._aborted),),
-                daemon=True,
+                target=self._backend.serve, args=(index, iter(self._tasks.get, None)), daemon=True
             )
-            for environment in environments(n, cores, gpus)
+            for index in range(self.n)
         ]
         for thread in self._threads:
             thread.start()
@@ -71,16 +68,8 @@ class Workers:
         with self._lock:
             if self._closed:
                 raise NasrunError("These workers are closed.")
-            try:
-                job = Job(self._packer.pack(settings), asks=on_epoch is not None)
-            except NasrunError:
-                raise
-            except Exception as error:
-                raise ConfigError(
-                    "The config cannot be sent to a worker. Make files, locks, datasets and the "
-                    f"like inside the function that uses them. {describe(error)}"
-                ) from error
-            self._jobs.put((future, job, on_epoch))
+            job = self._backend.make_job(settings, on_epoch is not None)
+            self._tasks.put(functools.partial(self._fulfil, future, job, on_epoch))
         return future
 
     def close(self, wait: bool = True) -> None:
@@ -92,7 +81,7 @@ class Workers:
         if was_closed:
             return
         for _ in self._threads:
-            self._jobs.put(None)
+            self._tasks.put(None)
         try:
             for thread in self._threads:
                 thread.join()
@@ -100,8 +89,7 @@ class Workers:
             self._aborted.set()
             for thread in self._threads:
                 thread.join()
-            shutil.rmtree(self._packer.folder, ignore_errors=True)
-            resource_tracker.unregister(str(self._packer.folder), "folder")
+            self._backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -109,22 +97,31 @@ class Workers:
     def __exit__(self, error_type: Any, *_: object) -> None:
         self.close(wait=error_type is None)
 
-    def _serve(self, supervisor: Supervisor) -> None:
+    def _make_backend(self, name: str, n: int | None, *resources: Any) -> Backend:
+        if name == "ray":
+            from nasrun.workers.on_ray.backend import RayBackend
+
+            return RayBackend(n, self._aborted, *resources)
+        if name != "local":
+            raise ConfigError(f"There is no backend {name!r}. {suggest(name, ('local', 'ray'))}")
+        if any(each is not None for each in resources):
+            raise ConfigError(
+                "cpus, gpus and processes are for the backend 'ray'. Local workers share out this "
+                "machine equally."
+            )
+        return LocalBackend(n, self._aborted)
+
+    def _fulfil(
+        self, future: Future[Result], job: Any, on_epoch: EpochHook | None, evaluate: Evaluate
+    ) -> None:
+        if self._aborted.is_set():
+            future.cancel()
+        if not future.set_running_or_notify_cancel():
+            return
         try:
-            supervisor.start()
-            while (queued := self._jobs.get()) is not None:
-                future, job, on_epoch = queued
-                if self._aborted.is_set():
-                    future.cancel()
-                if not future.set_running_or_notify_cancel():
-                    continue
-                try:
-                    result = supervisor.evaluate(job, on_epoch)
-                except BaseException as error:
-                    future.set_exception(error)
-                else:
-                    log_trouble(result)
-                    future.set_result(result)
-                    supervisor.replace_if_leaking()
-        finally:
-            supervisor.stop()
+            result = evaluate(job, on_epoch)
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            log_trouble(result)
+            future.set_result(result)

@@ -1,22 +1,19 @@
 """What runs inside a worker. It tells its supervisor how far each trial has got."""
 
 import contextlib
-import ctypes
 import os
-import signal
-import sys
 import threading
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from nasrun.machine import die_with_parent
 from nasrun.quiet import import_quietly
 from nasrun.result import Result
 from nasrun.workers.jobs import Job
 from nasrun.workers.sharing import Packer
 
-_PR_SET_PDEATHSIG = 1
 _host: Any = None
 
 
@@ -37,8 +34,7 @@ def evaluate(job: Job) -> Result:
 
 
 def _die_with(parent: int) -> None:
-    if sys.platform == "linux":  # this works even while native code holds the interpreter
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
 
     def watch() -> None:
         while os.getppid() == parent:

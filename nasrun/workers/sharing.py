@@ -1,16 +1,20 @@
 """Pickles in which large arrays are files, so that every process maps the same memory."""
 
+import hashlib
 import io
 import os
 import pickle
+import shutil
+import tempfile
 import uuid
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
+from loky.backend import resource_tracker
 
 from nasrun.artifacts.files import storage_errors
 
@@ -26,19 +30,32 @@ class Parcel:
 
     payload: bytes
     stamps: dict[str, tuple[int, int] | None]
+    moves: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(self.payload + repr(self.stamps).encode()).hexdigest()
 
     @property
     def is_current(self) -> bool:
         return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
 
     def open(self) -> Any:
-        return _Unpacker(io.BytesIO(self.payload)).load()
+        unpacker = _Unpacker(io.BytesIO(self.payload))
+        unpacker.moves = self.moves
+        return unpacker.load()
+
+    def moved_to(self, paths: dict[str, str]) -> "Parcel":
+        """Return the parcel for a machine on which each of its files has another path."""
+        return Parcel(self.payload, {path: _stamp(path) for path in paths.values()}, paths)
 
 
 class _Unpacker(pickle.Unpickler):
+    moves: dict[str, str]
+
     def persistent_load(self, place: _Place) -> Any:
         # Copy-on-write: a loader may change what it is given, and no other process sees it.
-        return _map(place, "c")
+        return _map((self.moves.get(place[0], place[0]), *place[1:]), "c")
 
 
 class Packer:
@@ -77,6 +94,18 @@ class Packer:
             self._written[id(array)] = str(path), 0, array.dtype, array.shape, None
             weakref.finalize(array, self._written.pop, id(array), None)
         return self._written[id(array)]
+
+
+def scratch_folder(prefix: str = "nasrun-") -> Path:
+    """Return a new folder. loky's tracker process deletes it if this one is killed."""
+    folder = tempfile.mkdtemp(prefix=prefix)
+    resource_tracker.register(folder, "folder")
+    return Path(folder)
+
+
+def remove_scratch(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    resource_tracker.unregister(str(folder), "folder")
 
 
 def _map(place: _Place, mode: Any) -> Any:

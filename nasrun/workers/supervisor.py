@@ -50,11 +50,13 @@ class Supervisor:
         }
         self._folder, self._workers, self._aborted = folder, workers, aborted
         self._executor: Any = None
+        self.starts = 0
 
     def start(self) -> None:
         """Start the process, unless it runs."""
         if self._executor is not None:
             return
+        self.starts += 1
         self._channel, far_end = multiprocessing.Pipe()
         self._process: psutil.Process | None = None
         self._settled_memory: int | None = None

@@ -43,6 +43,24 @@ class Harm(keras.callbacks.Callback):
             HARMS[self.kind]()
 
 
+class Hold(keras.callbacks.Callback):
+    """Waits in the middle of the second epoch while a `flag` file exists, and lists its epochs."""
+
+    def __init__(self, flag):
+        super().__init__()
+        self.flag = Path(flag)
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.epoch = epoch
+        with self.flag.with_suffix(".epochs").open("a") as file:
+            print(epoch, file=file)
+
+    def on_train_batch_end(self, batch, logs=None):
+        if (self.epoch, batch) == (1, 2):
+            self.flag.with_suffix(".reached").touch()
+            wait_until(lambda: not self.flag.exists(), 300)
+
+
 def start(script, *arguments, prefix=(), **options):
     command = [*prefix, sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, **options)

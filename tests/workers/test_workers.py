@@ -17,8 +17,8 @@ from mishaps import Harm, wait_until
 from problems import Dense, config, curves, regression, split, stack
 
 from nasrun import ConfigError, DataError, NasrunError, Workers, evaluate, load_model, machine
+from nasrun.distribution.devices import environments
 from nasrun.workers import supervisor
-from nasrun.workers.shares import environments
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import charset_normalizer
 import pandas as pd
 
 from nasrun.errors import DataError, describe, missing_extra, suggest
+from nasrun.text import read_text
 
 TableLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Rows = Iterable[tuple[int, Sequence[Any]]]
@@ -87,14 +87,10 @@ def _sheets(path: Path) -> dict[str, Reading]:
 
 
 def _splittings(path: Path) -> dict[str, Reading]:
-    decoded = charset_normalizer.from_bytes(
-        path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None:
-        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
+    decoded = read_text(path)
 
     def rows(delimiter: str, strict: bool) -> Rows:
-        text, line = io.StringIO(str(decoded), newline=None), 1
+        text, line = io.StringIO(decoded, newline=None), 1
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
         try:
             for cells in reader:

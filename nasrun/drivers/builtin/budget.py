@@ -27,7 +27,8 @@ class Budget:
             raise ConfigError(f"Cannot search for {trials} trials and {seconds} seconds.")
         self.counts: collections.Counter[str] = collections.Counter()
         self._started = time.perf_counter()
-        self._failures: list[str] = []
+        self._reason, self._failures = "", 0
+        self._first: tuple[float, int] | None = None
 
     def count_earlier(self, facts: Sequence[dict[str, Any]]) -> None:
         self.counts.update(each["status"] for each in facts)
@@ -45,17 +46,28 @@ class Budget:
     def share_done(self) -> float:
         return min(1, max(self.counts.total() / self.trials, self.elapsed / self._seconds))
 
+    @property
+    def expected_rest(self) -> float:
+        """The seconds still to go. The pace counts from the first result, after the start-up."""
+        done = self.counts.total()
+        began, before = self._first if self._first and done > self._first[1] else (0, 0)
+        return min(
+            self.time_left, (self.trials - done) * (self.elapsed - began) / max(1, done - before)
+        )
+
     def count(self, result: Result) -> None:
         """Count a trial, and raise if it is one too many of the same failure."""
         self.counts[result.status] += 1
+        self._first = self._first or (self.elapsed, self.counts.total())
         if result.status in ("ok", "pruned"):
-            self._failures = []
+            self._failures = 0
             return
         reason = re.sub(r"_?[\d.,]+", "", f"{result.status} {result.error}")
-        self._failures = [*self._failures, reason] if reason in self._failures else [reason]
+        self._failures = self._failures + 1 if reason == self._reason else 1
+        self._reason = reason
         is_hopeless = result.status in _RARELY_THE_CANDIDATE and not self.counts["ok"]
-        if len(self._failures) >= (_SHORT_RUN if is_hopeless else _LONG_RUN):
+        if self._failures >= (_SHORT_RUN if is_hopeless else _LONG_RUN):
             raise SearchError(
-                f"The search stopped, because {len(self._failures)} trials in a row ended as "
+                f"The search stopped, because {self._failures} trials in a row ended as "
                 f"{result.status!r}: {result.error} The last one is in {result.directory}."
             )

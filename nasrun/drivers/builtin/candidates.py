@@ -28,6 +28,7 @@ class Candidate:
     trial: optuna.Trial
     point: dict[str, Any]
     config: dict[str, Any]
+    identity: str
 
 
 class Candidates:
@@ -73,7 +74,7 @@ class Candidates:
                 return None
             trial = self._ask(self._study, fixed)
             if candidate := self._if_new(trial):
-                self._tried.add(_identity(trial.params, candidate.config["arch_seq"]))
+                self._tried.add(candidate.identity)
                 return candidate
             self._study.tell(trial, state=TrialState.FAIL)  # samplers pass over these
             repeats += not is_listed
@@ -102,8 +103,8 @@ class Candidates:
         if point is None:
             return None
         config = self._problem.to_config(point)
-        is_new = _identity(trial.params, config["arch_seq"]) not in self._tried
-        return Candidate(trial, point, config) if is_new else None
+        identity = _identity(trial.params, config["arch_seq"])
+        return None if identity in self._tried else Candidate(trial, point, config, identity)
 
 
 @contextlib.contextmanager

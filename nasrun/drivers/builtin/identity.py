@@ -8,7 +8,7 @@ from nasrun.description import as_data, differences
 from nasrun.errors import ConfigError
 from nasrun.problem import Problem, searched_by
 
-_MAY_CHANGE = ("limits", "searched", "seed")
+_MAY_CHANGE = ("limits", "searched", "seed", "strategy")
 
 
 def identify(problem: Problem, seed: int | None, stored: dict[str, Any]) -> dict[str, Any]:

@@ -80,11 +80,13 @@ class Journal:
             self.directory / TABLE,
             _as_csv([self._row({}).keys(), *(self._row(each).values() for each in facts)]),
         )
-        folders = [each for each in self.directory.glob("trials/*") if each.name.isdecimal()]
-        for folder in folders:  # also those of trials that were running at a kill
-            if int(folder.name) not in [each["job_id"] for each in self._kept]:
-                drop_weights(folder)
-        return itertools.count(max((int(each.name) for each in folders), default=-1) + 1)
+        self.drop_leftovers()
+        return itertools.count(max(self._started_jobs(), default=-1) + 1)
+
+    def drop_leftovers(self) -> None:
+        """Delete all weights but the best, also those of trials that were dropped or killed."""
+        for job_id in self._started_jobs() - {each["job_id"] for each in self._kept}:
+            drop_weights(self.folder_of({"job_id": job_id}))
 
     def add(self, trial: optuna.trial.FrozenTrial) -> None:
         """Record a trial, and delete the weights that are no longer among the best."""
@@ -113,6 +115,9 @@ class Journal:
 
         rows = [self._row(trial.user_attrs) for trial in self.trials]
         return pd.DataFrame(rows, columns=list(self._row({})))
+
+    def _started_jobs(self) -> set[int]:
+        return {int(each.name) for each in self.directory.glob("trials/*") if each.name.isdecimal()}
 
     def _best_of(self, facts: list[dict[str, Any]]) -> list[dict[str, Any]]:
         trained = [each for each in facts if each["status"] == "ok"]

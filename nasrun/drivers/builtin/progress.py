@@ -2,35 +2,28 @@
 
 import math
 import time
-from typing import Any, Self
+from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, TextColumn
+
+from nasrun.terminal import Bar
 
 _SECONDS_BETWEEN_LINES = 10
 
 
-class SearchProgress:
+class SearchProgress(Bar):
     """Shows the trials done, the best so far, the failures and the time left, on standard error."""
 
     def __init__(self, shows: bool) -> None:
-        self._console = Console(stderr=True, highlight=False, markup=False, quiet=not shows)
-        is_live = shows and (self._console.is_terminal or self._console.is_jupyter)
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
-        self._bar = Progress(*columns, console=self._console, disable=not is_live)
+        super().__init__(shows, *columns, transient=False)
         self._task = self._bar.add_task("starting the workers", total=1)
         self._printed_at, self._printed_best, self._unprinted = -math.inf, "", ""
 
-    def __enter__(self) -> Self:
-        if not self._bar.disable:
-            self._bar.start()
-        return self
-
     def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-        elif self._unprinted:
-            self._console.print(self._unprinted, soft_wrap=True)
+        super().__exit__()
+        if self._unprinted and not self.is_live:
+            self.print(self._unprinted)
 
     def show(self, counts: Any, best: float | None, share_done: float, seconds_left: float) -> None:
         """Show the state. `counts` has the number of trials of each status."""
@@ -45,6 +38,6 @@ class SearchProgress:
         self._bar.update(self._task, completed=share_done, description=line)
         self._unprinted, now = line, time.monotonic()
         is_news = best_text != self._printed_best or now > self._printed_at + _SECONDS_BETWEEN_LINES
-        if self._bar.disable and is_news:
-            self._console.print(line, soft_wrap=True)
+        if is_news and not self.is_live:
+            self.print(line)
             self._printed_at, self._printed_best, self._unprinted = now, best_text, ""

@@ -65,6 +65,10 @@ def search(
     *,
     warm_start: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    backend: str = "local",
+    cpus: int | None = None,
+    gpus: float | None = None,
+    processes: int | None = None,
 ) -> SearchResult:
     """Search for the best architecture and hyperparameters.
 
@@ -81,6 +85,10 @@ def search(
         seed: The seed of the algorithm, and of every trial. By default the problem's.
         warm_start: An earlier `results.csv`, whose ten best candidates are trained first.
         progress: Whether to show the progress on standard error.
+        backend: `local`, or `ray` for a Ray cluster that is already running.
+        cpus: As for `Workers`.
+        gpus: As for `Workers`.
+        processes: As for `Workers`.
 
     Raises:
         SearchError: If trials keep failing for one reason, or none trains to its end.
@@ -89,7 +97,8 @@ def search(
     if not isinstance(keep, int) or keep < 1:
         raise ConfigError(f"keep is a number of models, 1 or more. Received: {keep!r}.")
     with claim(log_dir, resume) as directory, SearchProgress(progress) as display:
-        pool = Workers(workers)  # first, so that the workers start while the data loads
+        # First, so that the workers start while the data loads.
+        pool = Workers(workers, backend, cpus=cpus, gpus=gpus, processes=processes)
         try:
             journal = Journal(directory, problem.hyperparameter_names, keep)
             record = identify(problem, seed, journal.record)
@@ -106,7 +115,7 @@ def search(
             _Dispatcher(pool, candidates, journal, budget, journal.begin(record)).run(display)
         finally:
             pool.close(wait=False)
-        journal.begin(record)  # trials that were dropped leave no weights behind
+        journal.drop_leftovers()
         write_report(directory)
         if journal.best is None:
             raise SearchError(
@@ -149,8 +158,9 @@ class _Dispatcher:
             for future in sorted(done, key=lambda each: each.exception() is not None):
                 self._record(future.result(), *self.running.pop(future))
             share, best = budget.share_done, self.journal.best
-            left = budget.elapsed * (1 - share) / share if share else 0
-            display.show(budget.counts, best["objective"] if best else None, share, left)
+            display.show(
+                budget.counts, best["objective"] if best else None, share, budget.expected_rest
+            )
             if best and not budget.time_left:
                 return
 

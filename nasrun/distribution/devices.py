@@ -1,0 +1,63 @@
+"""Shares out a host's cores and GPUs. It imports TensorFlow only where it must."""
+
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_THREADS = (
+    *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+)
+SHARED_OUT = (*_THREADS, "CUDA_VISIBLE_DEVICES")
+
+
+def visible_gpus() -> list[str]:
+    """Return the GPUs that this process may use, without starting TensorFlow."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None and shutil.which("nvidia-smi"):
+        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        listed = ",".join(answer.stdout.split()) if answer.returncode == 0 else ""
+    return [name.strip() for name in (listed or "").split(",") if name.strip() not in ("", "-1")]
+
+
+def share_of(devices: list[T], index: int, sharers: int) -> list[T]:
+    """Return one sharer's devices. All get as many, because a result depends on their number."""
+    each = max(1, len(devices) // sharers)
+    start = index * each % len(devices) if devices else 0
+    return devices[start : start + each]
+
+
+def environments(processes: int, cores: int, gpus: list[str]) -> list[dict[str, str]]:
+    """Return the variables that give each of some new processes its share."""
+    threads = dict.fromkeys(_THREADS, str(max(1, cores // processes)))
+    shares = [",".join(share_of(gpus, index, processes)) for index in range(processes)]
+    return [threads | ({"CUDA_VISIBLE_DEVICES": own} if own else {}) for own in shares]
+
+
+@functools.cache
+def grow_gpu_memory() -> None:
+    """Keep TensorFlow from taking all of each GPU's memory at its start."""
+    import tensorflow as tf
+
+    # It fails where the caller has already started or configured the devices: leave them be.
+    with contextlib.suppress(RuntimeError, ValueError):
+        for gpu in tf.config.get_visible_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def use_threads(count: int) -> bool:
+    """Give TensorFlow so many threads. Return False if it has already started with others."""
+    import tensorflow as tf
+
+    try:
+        tf.config.threading.set_intra_op_parallelism_threads(count)
+        tf.config.threading.set_inter_op_parallelism_threads(count)
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,38 @@
+"""A source on several ranks: each reads only its own rows, and all learn every row's truth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nasrun.data.parts import Part
+from nasrun.data.sources import Examples, Source
+from nasrun.distribution.ranks import Ranks
+from nasrun.errors import DataError
+
+
+def gathered_chunks(
+    source: Source, epoch: int, size: int, batch: int, ranks: Ranks
+) -> Iterator[Examples]:
+    """Yield chunks of `size` rows, whose inputs hold only those of this rank, or else any one."""
+    if ranks.count == 1:
+        yield from source.chunks(epoch, size)
+        return
+    part = Part(ranks.index, ranks.count, batch)
+    own_chunks = source.chunks(epoch, max(1, part.count(size)), part)
+    for start in range(0, source.rows, size):
+        rows = min(size, source.rows - start)
+        own = next(own_chunks) if part.count(rows) else None
+        lends = ranks.is_chief and min(rows, batch) < ranks.count
+        lent = own.take(slice(1)).inputs if own and lends else []
+        shards = ranks.exchange(own and Examples(lent, own.truths, own.weights))
+        by_rank = Examples.join(
+            [Examples([], each.truths, each.weights) for each in shards if each]
+        )
+        whole = by_rank.take(np.argsort(np.argsort(part.owners(0, rows), kind="stable")))
+        yield Examples((own or shards[0]).inputs, whole.truths, whole.weights)
+    next(own_chunks, None)  # a stream checks itself at its end
+    if len(set(ranks.exchange(part.witness.digest()))) > 1:
+        raise DataError(
+            "The ranks read a stream in different orders, so they cannot share out its rows. Sort "
+            "its files, and give its shuffling a seed or leave that to shuffle_data."
+        )

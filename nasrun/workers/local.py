@@ -1,0 +1,44 @@
+"""Workers on this machine."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import loky
+
+from nasrun.distribution.devices import environments, visible_gpus
+from nasrun.errors import ConfigError
+from nasrun.workers.backend import Task, pack_config
+from nasrun.workers.jobs import Job
+from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
+from nasrun.workers.supervisor import Supervisor
+
+
+class LocalBackend:
+    """A supervised process for each worker, with an equal share of the cores and the GPUs."""
+
+    def __init__(self, n: int | None, aborted: threading.Event) -> None:
+        gpus, cores = visible_gpus(), loky.cpu_count()
+        self.n = len(gpus) or cores if n is None else n
+        if self.n > 16 * cores:
+            raise ConfigError(f"This machine can run 1 to {16 * cores} workers. Received: {n!r}.")
+        self._environments, self._aborted = environments(self.n, cores, gpus), aborted
+        self._packer = Packer(scratch_folder())
+
+    def make_job(self, config: dict[str, Any], asks: bool) -> Job:
+        return Job(pack_config(self._packer, config), asks)
+
+    def serve(self, index: int, tasks: Iterator[Task]) -> None:
+        environment = self._environments[index]
+        supervisor = Supervisor(environment, self._packer.folder, self.n, self._aborted)
+        try:
+            supervisor.start()
+            for task in tasks:
+                task(supervisor.evaluate)
+                if not self._aborted.is_set():
+                    supervisor.replace_if_leaking()
+        finally:
+            supervisor.stop()
+
+    def close(self) -> None:
+        remove_scratch(self._packer.folder)

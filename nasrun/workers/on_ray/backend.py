@@ -1,0 +1,176 @@
+"""Keeps a team for each worker, and runs each trial on whichever is free."""
+
+import itertools
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from nasrun.artifacts.files import storage_errors
+from nasrun.artifacts.folder import open_folder
+from nasrun.artifacts.results import RESULT, write_result
+from nasrun.errors import ClusterError, ConfigError, DataError
+from nasrun.result import EpochHook, Result
+from nasrun.workers.backend import Task
+from nasrun.workers.on_ray.shipments import Ending, read_files, write_files
+from nasrun.workers.on_ray.teams import LostError, Request, Team, disband
+from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
+
+SECONDS_WITHOUT_WORKERS = 600
+_ATTEMPTS, _FAILED_STARTS, _MOST_WORKERS = 3, 5, 4096
+
+
+class RayBackend:
+    """A lost team is replaced when the cluster has room, and its trial goes to another."""
+
+    def __init__(
+        self, n: int | None, aborted: threading.Event, cpus: Any, gpus: Any, processes: Any
+    ) -> None:
+        _connect()
+        self._request = _request(cpus, gpus, processes)
+        self.n = self._request.fitting() if n is None else n
+        if not 1 <= self.n <= _MOST_WORKERS:
+            raise ConfigError(f"Ray can run 1 to {_MOST_WORKERS} workers. Received: {self.n}.")
+        self._aborted, self._name, self._changed = aborted, uuid.uuid4().hex, threading.Condition()
+        self._busy, self._last_busy = 0, time.monotonic()
+        self._idle: list[Team] = []
+        self._folder = scratch_folder()
+        try:
+            self._idle.extend(self._new_team() for _ in range(self.n))
+            # Only now, so that the workers start while this process imports TensorFlow.
+            from nasrun.workers.on_ray.shipping import Shipper
+
+            self._shipper = Shipper(Packer(self._folder), self._request.processes)
+        except BaseException:
+            self.close()
+            raise
+
+    def make_job(self, config: dict[str, Any], asks: bool) -> Any:
+        try:
+            return self._shipper.order(config, asks)
+        except (ConfigError, DataError) as error:
+            return error  # for the future to raise, as with any worker
+
+    def serve(self, index: int, tasks: Iterator[Task]) -> None:
+        for task in tasks:
+            task(self._evaluate)
+
+    def close(self) -> None:
+        disband(self._idle)
+        remove_scratch(self._folder)
+
+    def _evaluate(self, order: Any, on_epoch: EpochHook | None) -> Result:
+        if isinstance(order, Exception):
+            raise order
+        with open_folder(order.settings) as folder:
+            ending = self._until_ended(order, folder.path, _once_each(on_epoch))
+            if isinstance(ending.outcome, ClusterError):  # an error inside the ranks' graphs
+                failure = {"status": "failed", "error": str(ending.outcome)}
+                ending = replace(ending, outcome=replace(order.unheard_of, **failure))
+            if folder.path:
+                _bring_home(ending, folder.path)
+            if isinstance(ending.outcome, BaseException):
+                raise ending.outcome
+        return replace(ending.outcome, directory=folder.path)
+
+    def _until_ended(self, order: Any, folder: Path | None, on_epoch: EpochHook) -> Ending:
+        shipment = replace(order.shipment, folder=folder and read_files(folder))
+        losses = 0
+        for attempt in itertools.count(1):
+            team = self._take_team()
+            try:
+                return team.evaluate(shipment, on_epoch)
+            except LostError as error:
+                losses += error.has_begun
+                reason = f"The trial lost its Ray worker {attempt} times. {error}"
+            finally:
+                self._give_back(team)
+            if losses == _ATTEMPTS:
+                break
+            if attempt > self.n + _FAILED_STARTS:
+                raise ClusterError(f"Is nasrun installed on every node? {reason}")
+        return Ending(replace(order.unheard_of, error=reason), is_replaced=True)
+
+    def _take_team(self) -> Team:
+        asked = time.monotonic()
+        with self._changed:
+            while not self._aborted.is_set():
+                if team := next((each for each in self._idle if each.is_placed), None):
+                    self._idle.remove(team)
+                    self._busy += 1
+                    return team
+                waited = time.monotonic() - max(asked, self._last_busy)
+                if not self._busy and waited > SECONDS_WITHOUT_WORKERS:
+                    raise ClusterError(
+                        f"For {waited:.0f} seconds, the Ray cluster has had no room for "
+                        f"{self._request.processes} times {self._request.bundle}."
+                    )
+                self._changed.wait(0.2)
+        raise CancelledError
+
+    def _give_back(self, team: Team) -> None:
+        if not team.is_sound:
+            disband([team])
+            team = self._new_team()
+        with self._changed:
+            self._idle.insert(0, team)
+            self._busy, self._last_busy = self._busy - 1, time.monotonic()
+            self._changed.notify()
+
+    def _new_team(self) -> Team:
+        return Team(self._request, self._name, self._aborted)
+
+
+def _connect() -> None:
+    if not ray.is_initialized():
+        try:
+            ray.init(address="auto")  # with an address, Ray never starts a cluster
+        except ConnectionError as error:
+            raise ConfigError(
+                "No Ray cluster is running here, and nasrun never starts one. Start it with "
+                "'ray start', or call ray.init first."
+            ) from error
+
+
+def _request(cpus: Any, gpus: Any, processes: Any) -> Request:
+    gpus = int("GPU" in ray.cluster_resources()) if gpus is None else gpus
+    cpus, processes = (1 if each is None else each for each in (cpus, processes))
+    counts = all(isinstance(each, int) and each >= 1 for each in (cpus, processes))
+    if not (counts and isinstance(gpus, int | float) and (0 <= gpus < 1 or gpus % 1 == 0 < gpus)):
+        raise ConfigError(
+            "cpus and processes are whole numbers from 1, and gpus is a whole number or a share of "
+            f"one. Received: {cpus!r}, {processes!r} and {gpus!r}."
+        )
+    request = Request(cpus, gpus, processes)
+    if not request.fitting():
+        raise ConfigError(
+            f"A trial needs {processes} times {request.bundle}, which the Ray cluster's nodes do "
+            "not have."
+        )
+    return request
+
+
+def _once_each(on_epoch: EpochHook | None) -> EpochHook:
+    """Return a hook that remembers its answers, so that a retry reports no epoch twice."""
+    answers: dict[int, object] = {}
+
+    def hook(epoch: int, objective: float) -> object:
+        if epoch not in answers:
+            answers[epoch] = on_epoch and on_epoch(epoch, objective)
+        return answers[epoch]
+
+    return hook
+
+
+def _bring_home(ending: Ending, folder: Path) -> None:
+    with storage_errors("write", folder):
+        earlier = (folder / RESULT).read_bytes() if (folder / RESULT).exists() else None
+        write_files(folder, ending.folder)
+    if isinstance(ending.outcome, Result) and ending.folder.get(RESULT, earlier) == earlier:
+        write_result(folder, ending.outcome)  # the chief did not live to record it
