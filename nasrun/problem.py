@@ -309,6 +309,20 @@ def searched_by(problem: Problem) -> Searched:
     return problem._everything_searched()
 
 
+def prepare_elsewhere(problem: Problem, call: Callable[[Callable[[], Searched]], Searched]) -> None:
+    """Let `call` find the decisions, which needs TensorFlow, perhaps in another process."""
+    choices = [
+        list(getattr(each, "choices", getattr(each, "sequence", [])))
+        for each in problem._ranges.values()
+    ]
+    are_plain = all(
+        isinstance(choice, str | int | float | None) for own in plain(choices) for choice in own
+    )
+    # A copy of a function or an object would no longer be the choice that was declared.
+    if problem._searched is None and are_plain:
+        problem._searched = call(problem._everything_searched)
+
+
 def _show(value: Any) -> str:
     if isinstance(value, dict) and "kwargs" in value:
         options = ", ".join(f"{key}={_show(item)}" for key, item in value["kwargs"].items())

@@ -1,5 +1,6 @@
 """Imports TensorFlow without its announcements, for the processes that are nasrun's own."""
 
+import gc
 import importlib
 import os
 from typing import Any
@@ -11,8 +12,10 @@ def import_quietly(name: str) -> Any:
     original = os.dup(2)
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
+    gc.disable()  # the import makes a million objects, and no garbage
     try:
         return importlib.import_module(name)
     finally:
+        gc.enable()
         os.dup2(original, 2)
         os.close(original)

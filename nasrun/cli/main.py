@@ -92,7 +92,7 @@ def search(
     ] = False,
     overrides: Overrides = None,
     algorithm: Annotated[
-        str | None, typer.Option(help="random, grid, tpe, evolution or agebo.")
+        str | None, typer.Option(help="guided, random, grid, tpe, evolution or agebo.")
     ] = None,
     prune: Annotated[bool, typer.Option(help="Stop unpromising trials early.")] = True,
     workers: Annotated[int | None, typer.Option(help="Processes; by default, all cores.")] = None,

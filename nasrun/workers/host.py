@@ -16,7 +16,7 @@ from nasrun.errors import ConfigError, describe
 from nasrun.evaluation import Host, evaluate_on
 from nasrun.result import Result
 from nasrun.training.ledger import Ledger
-from nasrun.workers.jobs import Job
+from nasrun.workers.jobs import Errand, Job
 from nasrun.workers.sharing import Packer, Parcel
 
 _DATASETS_KEPT = 4
@@ -37,6 +37,8 @@ class WorkerHost(Host):
                 config = job.config.open()
             except Exception as error:
                 raise ConfigError(f"A worker cannot read the config. {describe(error)}") from error
+            if isinstance(job, Errand):
+                return config()
             return evaluate_on(self, config, self._ask if job.asks else None)
         finally:
             self._channel.send(("done", None))

@@ -40,3 +40,7 @@ class Job:
         for name in _callers_environment().keys() - self.environment.keys():
             del os.environ[name]
         os.environ.update(self.environment)
+
+
+class Errand(Job):
+    """No evaluation: its parcel holds a function to call."""

@@ -1,7 +1,7 @@
 """Workers on this machine."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import loky
@@ -9,7 +9,7 @@ import loky
 from nasrun.distribution.devices import environments, visible_gpus
 from nasrun.errors import ConfigError
 from nasrun.workers.backend import Task, pack_config
-from nasrun.workers.jobs import Job
+from nasrun.workers.jobs import Errand, Job
 from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
 from nasrun.workers.supervisor import Supervisor
 
@@ -27,6 +27,9 @@ class LocalBackend:
 
     def make_job(self, config: dict[str, Any], asks: bool) -> Job:
         return Job(pack_config(self._packer, config), asks)
+
+    def make_errand(self, function: Callable[[], Any]) -> Errand:
+        return Errand(self._packer.pack(function), False)
 
     def serve(self, index: int, tasks: Iterator[Task]) -> None:
         environment = self._environments[index]

@@ -2,15 +2,19 @@
 
 import functools
 import queue
+import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from nasrun.config import ConfigLike, as_mapping
 from nasrun.errors import ConfigError, NasrunError, suggest
 from nasrun.result import EpochHook, Result, log_trouble
 from nasrun.workers.backend import Backend, Evaluate, Task
 from nasrun.workers.local import LocalBackend
+
+T = TypeVar("T")
 
 
 class Workers:
@@ -123,5 +127,19 @@ class Workers:
         except BaseException as error:
             future.set_exception(error)
         else:
-            log_trouble(result)
+            if isinstance(result, Result):
+                log_trouble(result)
             future.set_result(result)
+
+
+def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:
+    """Call a function in a worker, if that spares this process TensorFlow's seconds and memory."""
+    if "tensorflow" in sys.modules or not isinstance(pool._backend, LocalBackend):
+        return function()
+    try:
+        errand = pool._backend.make_errand(function)
+    except Exception:  # it cannot be pickled, which `submit` will explain
+        return function()
+    future: Future[Any] = Future()
+    pool._tasks.put(functools.partial(pool._fulfil, future, errand, None))
+    return future.result()

@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import ConfigSpace as cs
+import numpy as np
 import optuna
 
 from nasrun.declaration.decisions import is_decision
 from nasrun.declaration.ranges import listed_values
+from nasrun.drivers.builtin.surrogate import Surrogate
 from nasrun.drivers.distributions import to_parameter
 from nasrun.errors import ConfigError, suggest
 
 Parameters = dict[str, Any]
 
-DEFAULT = "evolution"
+DEFAULT = "guided"
 _POPULATION, _TOURNAMENT = 20, 5
+_RANDOM_STARTS, _MEMORY, _BROOD = 6, 60, 96
 _LONGEST_GRID_AXIS = 10_000
 
 
@@ -94,6 +97,54 @@ class Evolution(Algorithm):
         return child
 
 
+class Guided(Algorithm):
+    """Evolution that trains only the most promising of many children, as a surrogate judges them.
+
+    The children differ from their parents in few decisions or in many. Each hyperparameter is the
+    parent's, or now and then drawn anew.
+    """
+
+    def __init__(
+        self, sampler: optuna.samplers.BaseSampler, space: cs.ConfigurationSpace, seed: int
+    ) -> None:
+        super().__init__(sampler)
+        self._names, self._rng = [*filter(is_decision, space)], np.random.default_rng(seed)
+        self._options = [int(space[name].size) for name in self._names]
+        self._surrogate = Surrogate(self._options)
+        self._recent: collections.deque[tuple[float, Parameters]] = collections.deque(
+            maxlen=_MEMORY
+        )
+
+    def learn(self, parameters: Parameters, objective: float) -> None:
+        self._recent.append((objective, parameters))
+
+    def fixed_parameters(self) -> Parameters:
+        if len(self._recent) < _RANDOM_STARTS:
+            return {}
+        rng, scores = self._rng, np.array([score for score, _ in self._recent])
+        contests = rng.integers(len(scores), size=(_BROOD, max(3, len(scores) // 4)))
+        parents = contests[np.arange(_BROOD), scores[contests].argmax(axis=1)]
+        parent, child = parents[0], {}
+        if self._names:
+            tried = np.array(
+                [[each.get(name, 0) for name in self._names] for _, each in self._recent]
+            )
+            changes = rng.random((_BROOD, len(self._names))) < rng.uniform(0.1, 0.7, (_BROOD, 1))
+            brood = np.where(
+                changes, rng.integers(self._options, size=changes.shape), tried[parents]
+            )
+            place = self._surrogate.most_promising(tried, scores, brood)
+            parent, child = (
+                parents[place],
+                dict(zip(self._names, brood[place].tolist(), strict=True)),
+            )
+        others = {
+            name: value for name, value in self._recent[parent][1].items() if name not in child
+        }
+        kept = rng.random(len(others)) > 1 / (1 + len(others))
+        return child | dict(itertools.compress(others.items(), kept))
+
+
 def make_algorithm(name: str, space: cs.ConfigurationSpace, seed: int) -> Algorithm:
     """Return the algorithm of a name."""
     at_random = optuna.samplers.RandomSampler(seed)
@@ -103,6 +154,7 @@ def make_algorithm(name: str, space: cs.ConfigurationSpace, seed: int) -> Algori
         "grid": lambda: Grid(at_random, space),
         "tpe": lambda: Algorithm(bayesian),
         "evolution": lambda: Evolution(at_random, space, seed, only_decisions=False),
+        "guided": lambda: Guided(at_random, space, seed),
         "agebo": lambda: Evolution(bayesian, space, seed, only_decisions=True),
     }
     if name not in makers:

@@ -1,6 +1,7 @@
 """The built-in search: an Optuna study drives a pool of workers."""
 
 import concurrent.futures
+import functools
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -22,10 +23,9 @@ from nasrun.drivers.builtin.progress import SearchProgress
 from nasrun.drivers.builtin.warm_start import best_candidates
 from nasrun.drivers.pruning import reporting_to, sparing_the_last_epoch
 from nasrun.errors import ConfigError, SearchError
-from nasrun.problem import Problem
-from nasrun.report.page import write_report
+from nasrun.problem import Problem, prepare_elsewhere
 from nasrun.result import Result
-from nasrun.workers.pool import Workers
+from nasrun.workers.pool import Workers, call_with_tensorflow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ def search(
         trials: The most candidates to train.
         seconds: The most time to take. Trials that are then running are dropped.
         workers: The number of processes. By default one for each GPU, or else for each core.
-        algorithm: `random`, `grid`, `tpe`, `evolution` or `agebo`.
+        algorithm: `random`, `grid`, `tpe`, `evolution`, `agebo` or `guided`.
         prune: Whether to stop unpromising trials early, or the Optuna pruner to do it with.
         keep: How many of the best trials keep their models.
         log_dir: A new or empty folder. By default, one under `nasrun-runs/`.
@@ -100,6 +100,7 @@ def search(
         # First, so that the workers start while the data loads.
         pool = Workers(workers, backend, cpus=cpus, gpus=gpus, processes=processes)
         try:
+            prepare_elsewhere(problem, functools.partial(call_with_tensorflow, pool))
             journal = Journal(directory, problem.hyperparameter_names, keep)
             record = identify(problem, seed, journal.record)
             budget.count_earlier([trial.user_attrs for trial in journal.trials])
@@ -116,6 +117,8 @@ def search(
         finally:
             pool.close(wait=False)
         journal.drop_leftovers()
+        from nasrun.report.page import write_report  # it would delay the start by its imports
+
         write_report(directory)
         if journal.best is None:
             raise SearchError(
@@ -132,7 +135,7 @@ def _pruner(prune: Any) -> optuna.pruners.BasePruner:
     if not isinstance(prune, bool):
         raise ConfigError(f"prune is True, False or an Optuna pruner. Received: {prune!r}.")
     if prune:
-        return optuna.pruners.SuccessiveHalvingPruner(min_resource=2, reduction_factor=3)
+        return optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
     return optuna.pruners.NopPruner()
 
 
