@@ -47,7 +47,7 @@ class LearningRateWarmupCallback(keras.callbacks.Callback):
         steps = self.steps_per_epoch or self.params.get("steps")
         if not steps:
             raise ConfigError("The length of the data is unknown. Give steps_per_epoch.")
-        if self.plan.warms_up(self._epoch) or self._epoch == batch == 0:
+        if self._epoch * steps < self.plan.warmup_length(steps) or self._epoch == batch == 0:
             self._set_rate(float(self.plan.at(self._epoch * steps + batch, steps)))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

@@ -16,6 +16,7 @@ from nasrun.errors import (
 
 if TYPE_CHECKING:
     from nasrun.artifacts.model import TrainedModel, load_model
+    from nasrun.data.sequences import Sequences
     from nasrun.data.tfrecords import TFRecords
     from nasrun.drivers.builtin.searching import SearchResult, search
     from nasrun.evaluation import evaluate, run
@@ -35,6 +36,7 @@ __all__ = [
     "Result",
     "SearchError",
     "SearchResult",
+    "Sequences",
     "StorageError",
     "TFRecords",
     "TrainedModel",
@@ -55,6 +57,7 @@ _HOMES = {
     "Problem": "problem",
     "Result": "result",
     "SearchResult": "drivers.builtin.searching",
+    "Sequences": "data.sequences",
     "TFRecords": "data.tfrecords",
     "TrainedModel": "artifacts.model",
     "Workers": "workers.pool",

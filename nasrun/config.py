@@ -1,6 +1,7 @@
 """One evaluation's settings: typed, frozen, and checked before any work."""
 
 import contextlib
+import math
 import pkgutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -64,6 +65,7 @@ def _not_nan(value: float) -> float:
 
 Function = Annotated[Callable[..., Any], BeforeValidator(import_if_dotted)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Score = Annotated[float, AfterValidator(_not_nan)]
@@ -90,6 +92,13 @@ class SpaceCall(_Settings):
 
     func: Function = Field(alias="class")
     kwargs: dict[str, Any] = {}
+
+
+class TermCall(Call):
+    """A term of the loss, its weight, and the names of the layers whose outputs it sees."""
+
+    weight: Weight = 1.0
+    features: list[str] = []
 
 
 class Penalty(_Settings):
@@ -131,6 +140,33 @@ class Hyperparameters(_Settings):
     lsr_learning_rate: bool = False
     warmup_lr: bool = False
     warmup_epochs: Annotated[int, Field(ge=0)] = 5
+    warmup_steps: Annotated[int, Field(ge=0)] | None = None
+    warmup_from_zero: bool = False
+    base_batch_size: Count | None = None
+    lr_scaling: Literal["linear", "sqrt", "none"] = "linear"
+    max_learning_rate: Positive | None = None
+    lr_schedule: Any = "constant"
+    num_steps: Count | None = None
+    steps_per_epoch: Count | None = None
+    min_steps_per_epoch: Count = 1
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    loss_scale: Positive = 2.0**15
+    flood_level: Weight | None = None
+    l2_decay: Weight = 0.0
+    resample_factor: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1.0
+    resample_by: Function | None = None
+
+    @property
+    def most_epochs(self) -> float:
+        """A budget in steps lifts the default of `num_epochs`."""
+        is_free = self.num_steps and "num_epochs" not in self.model_fields_set
+        return math.inf if is_free else self.num_epochs
+
+    @property
+    def warms_up(self) -> bool:
+        """To give a warmup's steps or its start is to ask for one, unless `warmup_lr` says no."""
+        is_implied = self.warmup_steps is not None or self.warmup_from_zero
+        return self.warmup_lr if "warmup_lr" in self.model_fields_set else is_implied
 
     @property
     def own(self) -> dict[str, Any]:
@@ -150,6 +186,18 @@ class Hyperparameters(_Settings):
         if isinstance(given, Mapping):
             refuse_known_mistakes(given)
         return given
+
+    @model_validator(mode="after")
+    def _refuse_rivals(self) -> Self:
+        if self.base_batch_size and self.lsr_learning_rate:
+            raise ConfigError("Both base_batch_size and lsr_learning_rate scale the rate. Use one.")
+        if self.warmup_steps is not None and "warmup_epochs" in self.model_fields_set:
+            raise ConfigError("Give the warmup's length as warmup_steps or as warmup_epochs.")
+        if self.lr_scaling == "sqrt" and not (self.base_batch_size or self.lsr_learning_rate):
+            raise ConfigError(
+                "lr_scaling needs a base_batch_size or lsr_learning_rate to scale by."
+            )
+        return self
 
 
 def refuse_known_mistakes(hyperparameters: Mapping[str, Any]) -> None:
@@ -174,6 +222,7 @@ class Config(_Settings):
     hyperparameters: Hyperparameters = Hyperparameters()
     loss: Any
     loss_weights: Any = None
+    loss_terms: dict[str, TermCall] = {}
     class_weights: dict[Any, Any] | None = None
     metrics: Any = None
     objective: Annotated[str | Callable[..., Any], BeforeValidator(import_if_dotted)]
@@ -184,7 +233,7 @@ class Config(_Settings):
     verbose: Annotated[int, Field(ge=0)] = 0
     job_id: int | str | None = Field(None, validation_alias=AliasChoices("job_id", "id"))
     log_dir: Path | None = None
-    resume: bool = False
+    resume: bool | Literal["best"] = False
     strategy: Literal["mirrored", "multi_worker"] = "mirrored"
     searched: dict[str, list[list[Any]]] = {}
 
@@ -233,9 +282,9 @@ def _explain(error: Mapping[str, Any]) -> str:
     if error["type"] != "extra_forbidden":
         return f"{_dotted(path)}: {error['msg']}. Received: {error['input']!r}."
     section: Any = Config
-    for key in path[:-1]:
-        annotation = section.model_fields[key].annotation
-        section = (get_args(annotation) or [annotation])[0]
+    if len(path) > 1:
+        annotation = Config.model_fields[path[0]].annotation
+        section = TermCall if path[0] == "loss_terms" else (get_args(annotation) or [annotation])[0]
     if path[-1] in Hyperparameters.keys() and section is Config:
         return f"The key {path[-1]!r} belongs under 'hyperparameters'."
     return f"The config has an unknown key, {_dotted(path)!r}. {suggest(path[-1], section.keys())}"

@@ -9,7 +9,7 @@ import numpy as np
 from nasrun.arch_seq import to_indices
 from nasrun.artifacts.folder import TrialFolder, open_folder
 from nasrun.config import Config, ConfigLike
-from nasrun.data.dataset import Dataset
+from nasrun.data.dataset import TEST, Dataset
 from nasrun.data.loading import Loader
 from nasrun.distribution.multi_worker import choose_ranks
 from nasrun.distribution.ranks import Ranks
@@ -38,6 +38,9 @@ class Host:
 
     def report(self, ledger: Ledger) -> None:
         """Take note that the evaluation has got further."""
+
+    def begin_test(self, ledger: Ledger) -> None:
+        """Take note that the score stands, and only the test set is left."""
 
 
 def run(config: ConfigLike) -> float:
@@ -95,7 +98,9 @@ def _pipeline(
     check_same_data(ranks, task.data.fingerprint)
     deadline = Deadline(settings.limits.seconds)
     space = task.build_space(seed)
-    ledger.arch_seq = to_indices(settings.arch_seq, space.choices(), np.random.default_rng(seed))
+    is_reference = isinstance(settings.arch_seq, str) and settings.arch_seq == "reference"
+    arch_seq = space.reference_arch_seq if is_reference else settings.arch_seq
+    ledger.arch_seq = to_indices(arch_seq, space.choices(), np.random.default_rng(seed))
     folder.declare(arch_seq=ledger.arch_seq, data=task.data.fingerprint)
     host.report(ledger)
 
@@ -103,6 +108,9 @@ def _pipeline(
     with ledger.keeping_what_was_trained():
         trial.run()
         trial.save()
+        if TEST in task.data.splits and ledger.outcome.status == "ok":
+            host.begin_test(ledger)
+            trial.test()
         result = ranks.from_chief(ledger.record)
     host.report(ledger)
     return result

@@ -1,6 +1,7 @@
 """Every use of a private name in TensorFlow or Keras. `tests/test_internals.py` watches them."""
 
 import contextlib
+import functools
 import random
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -101,6 +102,17 @@ def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
 def replace_moments(layer: keras.layers.BatchNormalization, moments: Callable[..., Any]) -> None:
     """Make a batch normalisation get its mean and variance from `moments(inputs, mask)`."""
     layer._moments = moments
+
+
+def wrap_recurrence(layer: keras.layers.RNN, wrapper: Callable[..., Any]) -> None:
+    """Let `wrapper(run, sequences, state, mask)` run a layer's loop over time, as `run(state)`."""
+    loop = layer.inner_loop
+
+    def wrapped(sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
+        run = functools.partial(loop, sequences, mask=mask, training=training)
+        return wrapper(run, sequences, initial_state, mask)
+
+    layer.inner_loop = wrapped
 
 
 def nested_layers(model: keras.Layer) -> list[keras.Layer]:

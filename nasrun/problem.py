@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ConfigSpace as cs
 import numpy as np
 
-from nasrun.config import Config, ConfigLike, refuse_known_mistakes
+from nasrun.config import Config, ConfigLike, import_if_dotted, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
 from nasrun.declaration.ranges import Range, make_range
@@ -100,6 +100,32 @@ class Problem:
             loss_weights=loss_weights,
             class_weights=class_weights,
         )
+
+    def loss_term(
+        self,
+        func: Function,
+        /,
+        name: str | None = None,
+        weight: Any = 1.0,
+        features: Sequence[str] = (),
+        **kwargs: Any,
+    ) -> None:
+        """Add `weight` times a term to the loss. It is recorded by itself, as `<name>_loss`.
+
+        Args:
+            func: A function of the global batch, in TensorFlow or Keras ops. It gets those of
+                `inputs`, `y_true`, `y_pred` and `features` that it has a parameter for.
+            name: By default, the function's.
+            weight: What it is multiplied by.
+            features: The names of the layers whose outputs it gets, as a list.
+            kwargs: Further keywords for the function.
+        """
+        name = name or name_of(import_if_dotted(func)).strip("<>")
+        if name in self._declared.get("loss_terms", {}):
+            raise ConfigError(f"There is already a loss term called {name!r}. Give it a name.")
+        layers = [features] if isinstance(features, str) else list(features)
+        term = {"func": func, "weight": weight, "features": layers, "kwargs": kwargs}
+        self._declare(loss_terms=self._declared.get("loss_terms", {}) | {name: term})
 
     def metrics(self, metrics: Any) -> None:
         """Declare a list of names, Keras metrics or functions, or a dict of lists by output."""

@@ -1,36 +1,51 @@
 """The batch size and the learning rate, as pure functions of the replicas and the step."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nasrun.config import Hyperparameters
+from nasrun.schedules import Schedule, make_schedule
+
+_POWERS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}
 
 
 @dataclass(frozen=True)
 class RatePlan:
-    """A rate that rises linearly from `start` to `peak`, and then holds."""
+    """A rate that rises linearly from `start` to `peak`, times a schedule, and below a cap."""
 
     start: float
     peak: float
     warmup_epochs: int = 0
+    warmup_steps: int = 0
+    schedule: Schedule = field(default_factory=Schedule)
+    cap: float = math.inf
 
-    def warms_up(self, epoch: int) -> bool:
-        """Return whether an epoch, counted from 0, is part of the warmup."""
-        return self.start != self.peak and epoch < self.warmup_epochs
+    @property
+    def highest(self) -> float:
+        return min(self.peak, self.cap)
+
+    def warmup_length(self, steps_per_epoch: int) -> int:
+        """Return how many steps the warmup has. Where the rate would not rise, there are none."""
+        length = self.warmup_steps or self.warmup_epochs * steps_per_epoch
+        return length if self.start < self.highest else 0
 
     def at(self, steps: ArrayLike, steps_per_epoch: int) -> NDArray[np.float64]:
         """Return the rate of each step. The warmup's last step is the first at the peak."""
-        last = self.warmup_epochs * steps_per_epoch - 1
-        if last < 1:
-            return np.full(np.shape(steps), self.peak)
-        return np.interp(np.asarray(steps, float), [0, last], [self.start, self.peak])
+        times, length = np.maximum(steps, 0.0), self.warmup_length(steps_per_epoch)
+        first = self.start or self.peak / max(1, length)  # a step at rate 0 would be wasted
+        rising = np.interp(times, [0, length - 1], [first, self.peak]) if length > 1 else self.peak
+        return np.minimum(self.cap, rising * self.schedule.at(times, steps_per_epoch))
 
     def momentum_correction(self, steps: ArrayLike, steps_per_epoch: int) -> NDArray[np.float64]:
         """Return what to multiply a velocity by before each step (Goyal et al. 2017)."""
-        previous = np.asarray(steps) - 1
-        return self.at(steps, steps_per_epoch) / self.at(previous, steps_per_epoch)
+        steps = np.asarray(steps)
+        now, before = self.at(steps, steps_per_epoch), self.at(steps - 1, steps_per_epoch)
+        applies = (steps < self.warmup_length(steps_per_epoch)) & (before > 0)
+        return np.divide(now, before, out=np.ones(steps.shape), where=applies)
 
 
 @dataclass(frozen=True)
@@ -39,21 +54,40 @@ class Scaling:
 
     batch_size: int
     rates: RatePlan
+    budget: tuple[float, int | None]
 
-    def summary(self) -> dict[str, float]:
-        """Return the numbers that two trials must share to make the same updates."""
-        rates, warms_up = self.rates, self.rates.warms_up(0)
+    def summary(self) -> dict[str, Any]:
+        """Return what two trials must share to make the same updates."""
+        rates, warms_up = self.rates, self.rates.warmup_length(1) > 0
         return {
             "batch_size": self.batch_size,
             "learning_rate": float(f"{rates.peak:.12g}"),
             "first_learning_rate": float(f"{rates.start if warms_up else rates.peak:.12g}"),
             "warmup_epochs": rates.warmup_epochs if warms_up else 0,
+            "schedule_budget": None
+            if rates.schedule.spanning(1) is rates.schedule
+            else self.budget,
         }
 
 
 def scale(settings: Hyperparameters, replicas: int, warmup: RatePlan | None = None) -> Scaling:
-    """Apply the linear scaling rule. A warmup callback's own plan replaces the rates."""
+    """Apply the scaling rule. A warmup callback's own plan replaces the start and the peak."""
     batch_size = settings.batch_size * (replicas if settings.lsr_batch_size else 1)
-    peak = settings.learning_rate * (replicas if settings.lsr_learning_rate else 1)
-    warmup_epochs = settings.warmup_epochs if settings.warmup_lr else 0
-    return Scaling(batch_size, warmup or RatePlan(settings.learning_rate, peak, warmup_epochs))
+    growth: float = replicas if settings.lsr_learning_rate else 1
+    if settings.base_batch_size:
+        growth = batch_size / settings.base_batch_size
+    rates = RatePlan(
+        0.0 if settings.warmup_from_zero else settings.learning_rate,
+        settings.learning_rate * growth ** _POWERS[settings.lr_scaling],
+    )
+    if settings.warms_up:
+        steps = settings.warmup_steps or 0
+        epochs = settings.warmup_epochs if settings.warmup_steps is None else 0
+        rates = replace(rates, warmup_epochs=epochs, warmup_steps=steps)
+    schedule = make_schedule(settings.lr_schedule)
+    cap = settings.max_learning_rate or math.inf
+    return Scaling(
+        batch_size,
+        replace(warmup or rates, schedule=schedule, cap=cap),
+        (settings.most_epochs, settings.num_steps),
+    )

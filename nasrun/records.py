@@ -27,7 +27,7 @@ _SPELLINGS = {
 _CANONICAL = {spelling: name for name, others in _SPELLINGS.items() for spelling in others}
 _ACCURACIES = {"accuracy", "binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy"}
 
-_UNIT_SCORE = re.compile(r".*(accuracy|iou)|auc|auroc|aucpr|f\w+_score|(prec|rec|sens|spec).*")
+_UNIT_SCORE = re.compile(r".*(accuracy|iou)|auc|dice|auroc|aucpr|f\w+_score|(prec|rec|sens|spec).*")
 _OTHER_SCORE = re.compile(r"r2|cosine_similarity|.*_correlation|true_.*")
 _COST = re.compile(
     r".*(error|entropy|hinge|perplexity)|r?mse|mae|huber|poisson|kl_divergence|false_.*"
@@ -59,6 +59,13 @@ def output_prefix(index: int, outputs: int) -> str:
     return f"{output_name(index)}_" if outputs > 1 else ""
 
 
+def loss_names(outputs: int, terms: Sequence[str], flood_level: float | None) -> list[str]:
+    """Return the name of each output's loss and each term's. One that is the total has none."""
+    if outputs == 1 and not terms and flood_level is None:
+        return [""]
+    return [f"{name}_loss" for name in (*map(output_name, range(outputs)), *terms)]
+
+
 @dataclass(frozen=True)
 class Record:
     """One name in the history, and the metric behind it. A user's own metric has none."""
@@ -86,24 +93,28 @@ class Records:
     data has said how many outputs there are.
     """
 
-    def __init__(self, metrics: Sequence[Sequence[Record]], any_output: bool = False) -> None:
-        loss = Record("loss", "loss")
-        measured = [loss]
+    def __init__(
+        self,
+        metrics: Sequence[Sequence[Record]],
+        any_output: bool = False,
+        losses: Sequence[str] = (),
+        validates: bool = True,
+    ) -> None:
+        measured = [Record(name, "loss") for name in ("loss", *losses) if name]
         for index, own in enumerate(metrics):
-            names = [record.name for record in own] + ["loss", *_UNMEASURED]
+            names = [*(record.name for record in own), "loss", *filter(None, losses), *_UNMEASURED]
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ConfigError(
                     f"Two things would be recorded as {twice[0]!r}. Give each metric its own name."
                 )
             prefix = "" if any_output else output_prefix(index, len(metrics))
-            listed = [loss, *own] if prefix else own
-            measured += [Record(prefix + record.name, record.metric) for record in listed]
+            measured += [Record(prefix + record.name, record.metric) for record in own]
         self._records = [
             *measured,
-            *(Record(f"val_{record.name}", record.metric) for record in measured),
+            *(Record(f"val_{record.name}", record.metric) for record in measured if validates),
             *(Record(name, name) for name in _UNMEASURED),
         ]
-        self._any_output = any_output
+        self._any_output, self._validates = any_output, validates
 
     def find(self, name: str, asker: str) -> Record:
         """Return the record that any spelling of `name` means. `asker` starts the error."""
@@ -120,6 +131,8 @@ class Records:
             return matches[0]
         known = [record.name for record in matches or self._records]
         reason = "could mean several metrics" if matches else "this problem does not record"
+        if name.startswith("val_") and not self._validates:
+            reason = "needs a validation set, and the loader returned none"
         raise ConfigError(f"{asker} {name!r}, which {reason}. {suggest(name, known, 'Recorded')}")
 
 

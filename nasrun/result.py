@@ -14,10 +14,14 @@ EpochHook = Callable[[int, float], object]
 
 
 @dataclass(frozen=True)
-class AfterWarmup:
-    """A hook that is not even told of the warmup's epochs, because its answer cannot be ignored."""
+class Pruner:
+    """A driver's hook, which never prunes a trial that has already done all its work.
+
+    One whose answer `is_final` is not even asked then, nor during the warmup.
+    """
 
     hook: EpochHook
+    is_final: bool = False
 
     def __call__(self, epoch: int, objective: float) -> object:
         return self.hook(epoch, objective)
@@ -37,6 +41,8 @@ class Result:
     """Where it went wrong, if that was an exception."""
     history: History = field(default_factory=dict, repr=False)
     """One float an epoch for each recorded name, plus `n_parameters` and `training_time`."""
+    test: dict[str, float] = field(default_factory=dict)
+    """The losses and metrics on the test set, of the weights that earned the objective."""
     best_epoch: int | None = None
     """The epoch that earned the objective, counted from 1."""
     arch_seq: list[int]
@@ -64,3 +70,8 @@ def log_trouble(result: Result) -> None:
     if result.error:
         logger = logging.getLogger("nasrun")
         logger.warning("%s, arch_seq %s: %s", result.status, result.arch_seq, result.error)
+
+
+def kind_of(on_epoch: EpochHook | None) -> str:
+    """Return what a worker must know of the hook that stays with its caller."""
+    return "" if on_epoch is None else "pruner" if isinstance(on_epoch, Pruner) else "hook"

@@ -12,12 +12,16 @@ from nasrun.search_spaces.graph.operations import (
     operation,
 )
 from nasrun.search_spaces.graph.space import SearchSpace
+from nasrun.search_spaces.graph.values import DependentNode, ValueNode
+from nasrun.search_spaces.reconstruction import ReconstructionSpace
+from nasrun.search_spaces.recurrent import RecurrentSpace
 from nasrun.search_spaces.tabular import (
     DenseSkipCoSpace,
     FeedForwardSpace,
     OneLayerSpace,
     SupervisedRegAutoEncoderSpace,
 )
+from nasrun.search_spaces.volumes import CosmoFlowSpace, UNet3DSpace
 
 __all__ = [
     "AddByPadding",
@@ -26,7 +30,9 @@ __all__ = [
     "Connect",
     "ConstantNode",
     "ConvSpace",
+    "CosmoFlowSpace",
     "DenseSkipCoSpace",
+    "DependentNode",
     "FeedForwardSpace",
     "Identity",
     "MimeNode",
@@ -34,9 +40,13 @@ __all__ = [
     "Node",
     "OneLayerSpace",
     "Operation",
+    "ReconstructionSpace",
+    "RecurrentSpace",
     "SearchSpace",
     "SupervisedRegAutoEncoderSpace",
     "Tensor",
+    "UNet3DSpace",
+    "ValueNode",
     "VariableNode",
     "Zero",
     "operation",

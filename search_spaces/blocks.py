@@ -1,16 +1,18 @@
 """The pieces that the ready-made spaces share."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
 import keras
 
-from nasrun.errors import ConfigError
+from nasrun.errors import ConfigError, suggest
 from nasrun.records import output_name
 from nasrun.search_spaces.graph.merges import Concatenate
-from nasrun.search_spaces.graph.nodes import ConstantNode, Node, VariableNode
-from nasrun.search_spaces.graph.operations import Operation, operation
-from nasrun.search_spaces.graph.space import SearchSpace, shape_list
+from nasrun.search_spaces.graph.nodes import ConstantNode, MimeNode, Node, VariableNode
+from nasrun.search_spaces.graph.operations import Connect, Identity, Operation, operation
+from nasrun.search_spaces.graph.space import SearchSpace, Shapes, shape_list
+from nasrun.search_spaces.graph.values import ValueNode
 
 Dense = operation(keras.layers.Dense)
 Dropout = operation(keras.layers.Dropout)
@@ -22,6 +24,47 @@ def decision(options: Iterable[Operation], name: str = "") -> VariableNode:
     for option in options:
         node.add_op(option)
     return node
+
+
+def value(
+    space: SearchSpace,
+    name: str,
+    options: Sequence[Any],
+    reference: Any,
+    known: Collection[Any] | None = None,
+) -> ValueNode:
+    """Add a decision among the `options` that a user gave, and return it."""
+    if isinstance(options, str) or not isinstance(options, Sequence) or not options:
+        raise ConfigError(
+            f"The {name} needs a list of options to choose from. Received: {options!r}."
+        )
+    for option in options:
+        if known is not None and option not in known:
+            raise ConfigError(f"The {name} cannot be {option!r}. {suggest(option, known)}")
+    node = ValueNode(options, name, reference)
+    space.add_node(node)
+    return node
+
+
+def either(space: SearchSpace, decision: ValueNode, source_for: Callable[[Any], Node]) -> Node:
+    """Return a node that gives the output of the source that the decision's value calls for."""
+    node = MimeNode(decision)
+    for option in decision.values:
+        node.add_op(Connect(space, source_for(option)))
+    space.add_node(node)
+    return node
+
+
+def dropout_of(rate: float) -> Operation:
+    return Dropout(rate) if rate else Identity()
+
+
+def one_shape(space: SearchSpace, shapes: Shapes, rank: int, expected: str) -> tuple[int, ...]:
+    """Return the only input's or target's shape, which must have so many axes."""
+    listed = shape_list(shapes)
+    if [len(shape) for shape in listed] != [rank]:
+        raise ConfigError(f"{type(space).__name__} needs {expected}. Received: {shapes}.")
+    return listed[0]
 
 
 def chain(space: SearchSpace, *nodes: Node) -> Node:
@@ -38,7 +81,7 @@ def joined(space: SearchSpace, nodes: Sequence[Node]) -> Node:
 
 def add_heads(
     space: SearchSpace, source: Node, regression: bool | Sequence[bool], dropout: float = 0.0
-) -> None:
+) -> list[Node]:
     """End a space with a Dense layer for each target: linear, or else giving probabilities."""
     shapes = shape_list(space.output_shape)
     linear = list(regression) if isinstance(regression, Sequence) else [regression] * len(shapes)
@@ -51,8 +94,10 @@ def add_heads(
         raise ConfigError(f"dropout is a rate in [0, 1). Received: {dropout!r}.")
     if dropout:
         source = chain(space, source, ConstantNode(Dropout(dropout)))
+    heads: list[Node] = []
     for index, shape in enumerate(shapes):
         # A softmax over one unit always gives 1.
         activation = None if linear[index] else "softmax" if shape[-1] > 1 else "sigmoid"
         head = Dense(shape[-1], activation=activation, name=output_name(index))
-        space.connect(source, ConstantNode(head))
+        heads.append(chain(space, source, ConstantNode(head)))
+    return heads

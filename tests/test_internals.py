@@ -79,3 +79,9 @@ def test_batch_normalisation_uses_the_replaced_moments():
     layer = keras.layers.BatchNormalization(epsilon=0)
     internals.replace_moments(layer, lambda inputs, mask: (tf.constant([1.0]), tf.constant([4.0])))
     assert layer(np.array([[5.0]]), training=True).numpy().tolist() == [[2]]
+
+
+def test_a_recurrent_layer_starts_from_the_state_that_its_wrapper_gives():
+    layer = keras.layers.SimpleRNN(1, None, kernel_initializer="ones", recurrent_initializer="ones")
+    internals.wrap_recurrence(layer, lambda run, sequences, state, mask: run([state[0] + 5]))
+    assert layer(np.ones((1, 2, 1))).numpy().tolist() == [[7]]

@@ -91,7 +91,9 @@ def test_any_text_is_an_objective_or_a_config_error(text):
     ],
 )
 def test_penalties_follow_the_metric_behind_the_name(objective, expected):
-    parsed = parse_objective(objective, Records([METRICS, METRICS]))
+    parsed = parse_objective(
+        objective, Records([METRICS, METRICS], losses=["output_0_loss", "output_1_loss"])
+    )
     assert Penalties.choose(parsed, Penalty()) == expected
     changed = Penalties.choose(parsed, Penalty(failed=-3))
     assert (changed.unbuildable, changed.failed) == (expected.unbuildable, -3)

@@ -28,7 +28,7 @@ _FREE_KEYS = {
     *("searched", "seed", "arch_seq", "strategy"),
 }
 _FREE_HYPERPARAMETERS = {
-    *("num_epochs", "verbose", "replicas", "batch_size", "learning_rate"),
+    *("num_epochs", "num_steps", "verbose", "replicas", "batch_size", "learning_rate"),
     *("lsr_batch_size", "lsr_learning_rate", "warmup_lr", "warmup_epochs"),
 }
 
@@ -44,7 +44,8 @@ class TrialFolder:
         self.path = path
         self.stored = read_json(path / CONFIG) if path and (path / CONFIG).exists() else {}
         self._record = {"config": config.model_dump(by_alias=True, exclude_defaults=True)}
-        self._epochs = config.hyperparameters.num_epochs
+        self._from_best = config.resume == "best"
+        self._epochs = config.hyperparameters.most_epochs
 
     def declare(self, **facts: Any) -> None:
         """Record facts about the trial, after checking them against an earlier attempt's."""
@@ -59,6 +60,8 @@ class TrialFolder:
     def _check_resumable(self, history: Path) -> None:
         shared = [key for key in self._record if key in self.stored]
         old, new = (_essentials(each, shared) for each in (self.stored, self._record))
+        for each in (old, new) if self._from_best else ():  # or it would only repeat itself
+            each["scaled"] = each["hyperparameters"]["lr_schedule"] = None
         changes = list(differences(old, new))
         trained = len(history.read_bytes().splitlines()) - 1 if history.exists() else 0
         if self._epochs < trained:

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import pandas as pd
 
+import nasrun.search_spaces  # noqa: F401  (it registers the catalogue's own layers)
 from nasrun.artifacts.files import read_json, replacing, write_json, write_text
 from nasrun.artifacts.results import RESULT, SEARCH
 from nasrun.artifacts.stored_transforms import restore_transform, store_transform
@@ -29,7 +30,7 @@ from nasrun.sandbox import Sandbox
 
 MODEL, WEIGHTS = "model.keras", "model.weights.h5"
 PREPROCESSING, SUMMARY = "preprocessing.json", "summary.txt"
-_LARGEST_BATCH = 4096
+_LARGEST_BATCH, _SEQUENCES_AT_ONCE = 4096, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,7 @@ class TrainedModel:
 
         That is values in the target's units, or labels, or probabilities for one-hot targets.
         With several outputs it is a list. A model of a table also takes the path of a file.
+        One of sequences takes a list of them, and answers each, at every time step.
         """
         return self._answer(x, Target.as_given)
 
@@ -80,6 +82,9 @@ class TrainedModel:
         return [each.name or output_name(index) for index, each in enumerate(self._targets)]
 
     def _answer(self, x: Any, convert: Any) -> Any:
+        return self._converted(self._run(self._prepared(x)), convert)
+
+    def _prepared(self, x: Any) -> list[Array]:
         columns, encoding = self._inputs[0].columns, self._inputs[0].encoding
         if encoding and not isinstance(x, EncodedTable):
             x = encoding.encode_raw(x)
@@ -90,11 +95,36 @@ class TrainedModel:
         arrays = read_arrays(x, "x", "input")
         if len(arrays) != len(self._inputs):
             raise DataError(f"The model takes {len(self._inputs)} inputs, not {len(arrays)}.")
-        inputs = [each.astype(np.float32) for each in map(_Input.prepare, self._inputs, arrays)]
+        return [each.astype(np.float32) for each in map(_Input.prepare, self._inputs, arrays)]
+
+    def _run(self, inputs: list[Array]) -> list[Array]:
         batch_size = min(rows_per_block(8 * sum(each[0].size for each in inputs)), _LARGEST_BATCH)
-        outputs = keras.tree.flatten(self.model.predict(_unwrap(inputs), batch_size, verbose=0))
+        return keras.tree.flatten(self.model.predict(_unwrap(inputs), batch_size, verbose=0))
+
+    def _converted(self, outputs: list[Array], convert: Any) -> Any:
         pairs = zip(self._targets, outputs, strict=True)
         return _unwrap([convert(target, target.from_network(each)) for target, each in pairs])
+
+
+class _SequenceModel(TrainedModel):
+    def _answer(self, x: Any, convert: Any) -> Any:
+        if getattr(x, "ndim", 0) == 2:
+            raise DataError("This model takes a list of sequences. For just one, pass [x].")
+        sequences = [self._prepared(each) for each in x]
+        lengths, answers = [len(each[0]) for each in sequences], {}
+        order = sorted(range(len(lengths)), key=lengths.__getitem__)
+        for start in range(0, len(order), _SEQUENCES_AT_ONCE):
+            group = order[start : start + _SEQUENCES_AT_ONCE]
+            # The network never looks ahead, so what follows a sequence's end changes nothing.
+            times = np.arange(lengths[group[-1]])
+            by_input = zip(*(sequences[index] for index in group), strict=True)
+            outputs = self._run(
+                [np.stack([each.take(times, 0, mode="clip") for each in own]) for own in by_input]
+            )
+            for row, index in enumerate(group):
+                own = [each[row, : lengths[index]] for each in outputs]
+                answers[index] = self._converted(own, convert)
+        return [answers[index] for index in range(len(lengths))]
 
 
 def load_model(
@@ -151,7 +181,7 @@ def load_model(
         _target(each | {"scaler": transform(each["scaler"], output_name(index))})
         for index, each in enumerate(record["outputs"])
     ]
-    return TrainedModel(model, inputs, targets)
+    return (_SequenceModel if record.get("sequences") else TrainedModel)(model, inputs, targets)
 
 
 def save_model(
@@ -208,13 +238,13 @@ def _preprocessing(directory: Path, data: Dataset, targets: Sequence[Target]) ->
             "encoding": array.encoding and dataclasses.asdict(array.encoding),
             "transform": store_transform(data.transforms[index], directory, f"input_{index}"),
         }
-        for index, array in enumerate(data.surveys[0].sample.inputs)
+        for index, array in enumerate(data.sample.inputs)
     ]
     outputs = [
         vars(target) | {"scaler": store_transform(target.scaler, directory, output_name(index))}
         for index, target in enumerate(targets)
     ]
-    return {"inputs": inputs, "outputs": outputs}
+    return {"inputs": inputs, "outputs": outputs, "sequences": bool(data.chunk)}
 
 
 def _read_numbers(path: Any, columns: list[Any] | None) -> Array:

@@ -49,9 +49,10 @@ def read_result(directory: Path) -> Result:
     """Return the result that a trial's folder records."""
     record = read_json(directory / RESULT)
     record["objective"] = float(record["objective"])
-    record["history"] = map_leaves(
-        lambda leaf: float(leaf) if type(leaf) is str else leaf, record["history"]
-    )
+    for name in record.keys() & {"history", "test"}:
+        record[name] = map_leaves(
+            lambda leaf: float(leaf) if type(leaf) is str else leaf, record[name]
+        )
     names = [field.name for field in dataclasses.fields(Result) if field.name in record]
     return Result(**{name: record[name] for name in names}, directory=directory)
 

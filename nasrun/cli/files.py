@@ -1,7 +1,9 @@
 """Reads configs and problems from files, and applies `--set` to them."""
 
 import json
+import os
 import runpy
+import string
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +29,13 @@ def read_config(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
         raise ConfigError(f"Cannot read {path}. {describe(error)}") from error
     if not isinstance(config, dict):
         raise ConfigError(f"{path} must hold keys with values, such as 'loss: mse'.")
-    return overridden(config, overrides)
+    config = overridden(config, overrides)
+    if isinstance(config.get("log_dir"), str):
+        try:
+            config["log_dir"] = string.Template(config["log_dir"]).substitute(os.environ)
+        except (KeyError, ValueError) as error:
+            raise ConfigError(f"log_dir names the variable {error}, which is not set.") from None
+    return config
 
 
 def read_problem(path: Path) -> Problem:

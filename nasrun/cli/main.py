@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,17 +43,24 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the config's trial.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Train from the start, and keep no file.")
+    ] = False,
     processes: Annotated[
         int | None, typer.Option(help="Train in this many processes on this machine.")
     ] = None,
 ) -> None:
     """Evaluate one config. The last line is 'FoM: <objective>', where higher is better."""
-    with _reporting_errors():
+    with _reporting_errors(), contextlib.ExitStack() as stack:
         from nasrun.artifacts.files import strict
         from nasrun.cli.files import read_config
         from nasrun.description import as_data
 
-        settings = read_config(config, overrides or []) | ({"resume": True} if resume else {})
+        if dry_run:  # callbacks that write must still have a folder
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            overrides = [*(overrides or []), f"log_dir={json.dumps(scratch)}"]
+        settings = read_config(config, overrides or [])
+        settings["resume"] = settings.get("resume") or resume
         if processes is not None:
             from nasrun.cli.launcher import launch
 
@@ -74,6 +82,12 @@ def run(
         print(json.dumps(strict(as_data(vars(result)) | {"history": result.history, "fom": value})))
     else:
         print(f"status: {result.status}\narch_seq: {result.arch_seq}\nseed: {result.seed}")
+        if result.best_epoch:
+            series = {name: each for name, each in result.history.items() if type(each) is list}
+            at_best = {name: each[result.best_epoch - 1] for name, each in series.items()}
+            print(f"best epoch: {result.best_epoch}", *_listed(at_best), sep="  ")
+        if result.test:
+            print("test:", *_listed(result.test), sep="  ")
         print(f"FoM: {value}")
     raise typer.Exit(result.status != "ok")
 
@@ -199,6 +213,10 @@ def report(directory: Annotated[Path, typer.Argument(help="The folder of a searc
         from nasrun.report.page import write_report
 
         print(write_report(directory))
+
+
+def _listed(values: dict[str, float]) -> list[str]:
+    return [f"{name} {value:.5g}" for name, value in values.items()]
 
 
 @contextlib.contextmanager

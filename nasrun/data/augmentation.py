@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -19,7 +20,7 @@ class AugmentedSource:
     """Maps `function(inputs, outputs)` over the examples of another source."""
 
     def __init__(self, source: Source, function: Callable[..., Any], seed: int) -> None:
-        self.rows, self.row_size = source.rows, source.row_size
+        self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
         self._source, self._function, self._seed = source, function, seed
 
     def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
@@ -41,7 +42,7 @@ class AugmentedSource:
             except Exception as error:
                 raise ConfigError(f"The augmenter fails. {describe(error)}") from error
         new_inputs, new_truths = ([tensor.numpy() for tensor in part] for part in made)
-        return Examples(new_inputs, new_truths, block.weights)
+        return replace(block, inputs=new_inputs, truths=new_truths)
 
     def _one_example(self, inputs: tuple[Any, ...], truths: tuple[Any, ...]) -> Any:
         named_inputs = {f"input_{index}": tensor for index, tensor in enumerate(inputs)}

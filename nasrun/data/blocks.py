@@ -1,11 +1,13 @@
 """Some rows of a split as the user gave them, read and checked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from nasrun.data.arrays import NamedArray, aligned, blocks, check_finite, is_several, read_arrays
-from nasrun.data.sources import ArraySource, Examples, Source
+from nasrun.data.sources import ArraySource, Examples, Order, Source
 from nasrun.errors import DataError
 
 
@@ -34,6 +36,12 @@ class Block:
             weights=[*map(function, self.weights)],
         )
 
+    @staticmethod
+    def join(parts: Sequence["Block"]) -> "Block":
+        columns = zip(*(block.arrays for block in parts), strict=True)
+        joined = (np.concatenate([array.values for array in column]) for column in columns)
+        return parts[0].map(lambda array: replace(array, values=next(joined), index=None))
+
     def head(self, rows: int) -> "Block":
         """Return a copy of the first rows."""
         return self.map(lambda array: replace(array, values=array.values[:rows].copy(), index=None))
@@ -60,12 +68,12 @@ class Block:
 
 
 class Split(Protocol):
-    """The training or the validation data, wherever it is kept."""
+    """The training, validation or test data, wherever it is kept."""
 
     def blocks(self) -> Iterator[Block]:
         """Yield all rows once, a few megabytes at a time."""
 
-    def source(self, seed: int, shuffles: bool) -> Source:
+    def source(self, order: Order, batch: int) -> Source:
         """Return a source of the rows. `blocks` has been read to its end before."""
 
 
@@ -79,8 +87,8 @@ class ArraySplit:
         for rows in blocks(*(array.values for array in self.whole.arrays)):
             yield self.whole.map(lambda array, rows=rows: array.take(rows))
 
-    def source(self, seed: int, shuffles: bool) -> Source:
-        return ArraySource(self.whole.examples(), seed if shuffles else None)
+    def source(self, order: Order, batch: int) -> Source:
+        return ArraySource(self.whole.examples(), order)
 
 
 def read_block(given: Any, name: str, first_row: int = 0) -> Block:

@@ -2,14 +2,16 @@
 
 import contextlib
 import logging
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nasrun.data.arrays import Array, NamedArray, blocks, check_finite
-from nasrun.data.blocks import ArraySplit, Split
-from nasrun.data.sources import Examples, MappedSource, Source
+from nasrun.data.blocks import ArraySplit, Block, Split
+from nasrun.data.sequences import SequenceSplit
+from nasrun.data.sources import Examples, MappedSource, Order, Source
 from nasrun.data.survey import Survey, survey
 from nasrun.data.targets import Target
 from nasrun.data.transforms import (
@@ -21,13 +23,14 @@ from nasrun.data.transforms import (
 )
 from nasrun.errors import ConfigError, DataError, describe
 
+TRAIN, VALID, TEST = "train", "valid", "test"
 LARGE_BYTES = 2**27
 """Arrays above this size are preprocessed a chunk at a time, to spare a second copy."""
 
 
 @dataclass
 class Dataset:
-    """The training and the validation split, each with its survey.
+    """The training split, and perhaps a validation and a test split, each with its survey.
 
     Attributes:
         transforms: The preprocessing of each input.
@@ -35,33 +38,52 @@ class Dataset:
         is_repeatable: False for a stream that shuffles or changes itself with each pass.
     """
 
-    splits: list[Split]
-    surveys: list[Survey]
+    splits: dict[str, Split]
+    surveys: dict[str, Survey]
     transforms: list[Transform | None]
     is_transformed: bool
     is_repeatable: bool = True
     _target_scalers: dict[int, Transform | None] = field(default_factory=dict)
 
     @property
+    def sample(self) -> Block:
+        """The first training rows."""
+        return self.surveys[TRAIN].sample
+
+    @property
+    def seen(self) -> list[Survey]:
+        """The surveys that may shape a trial: the test set's never does."""
+        return [survey for name, survey in self.surveys.items() if name != TEST]
+
+    @property
+    def chunk(self) -> int | None:
+        """How many time steps a training step spans, if the data is sequences."""
+        train = self.splits[TRAIN]
+        return train.chunk if isinstance(train, SequenceSplit) else None
+
+    @property
     def fingerprint(self) -> dict[str, str]:
-        return {"train": self.surveys[0].fingerprint, "valid": self.surveys[1].fingerprint}
+        found = {name: survey.fingerprint for name, survey in self.surveys.items()}
+        for name, split in self.splits.items():
+            if isinstance(split, SequenceSplit):
+                cuts = zlib.crc32(split.lengths.astype("<i8").tobytes())
+                found[name] += f", in {len(split.lengths)} sequences {cuts:08x} by {split.chunk}"
+        return found
 
     @property
     def input_shapes(self) -> list[tuple[int, ...]]:
         """The shape of one row of each input, after preprocessing."""
-        rows = [array.values[:1] for array in self.surveys[0].sample.inputs]
+        rows = [array.values[:1] for array in self.sample.inputs]
         return [row.shape[1:] for row in self._transformed(rows)]
 
-    def sources(self, targets: Sequence[Target], seed: int, shuffles: bool) -> list[Source]:
-        """Return the training and the validation source of one trial."""
+    def source(self, split: str, targets: Sequence[Target], order: Order, batch: int) -> Source:
+        """Return one split as a trial reads it."""
 
         def prepare(chunk: Examples) -> Examples:
             inputs = chunk.inputs if self.is_transformed else self._transformed(chunk.inputs)
-            return Examples(inputs, [*map(Target.truth, targets, chunk.truths)], chunk.weights)
+            return replace(chunk, inputs=inputs, truths=[*map(Target.truth, targets, chunk.truths)])
 
-        train, valid = self.splits
-        sources = [train.source(seed, shuffles), valid.source(0, shuffles=False)]
-        return [MappedSource(source, prepare) for source in sources]
+        return MappedSource(self.splits[split].source(order, batch), prepare)
 
     def target_scaler(self, index: int, make: MakeTransformer) -> Transform | None:
         """Return a transform fitted to a target's training rows, if it can be inverted."""
@@ -69,8 +91,8 @@ class Dataset:
             scaler = None
             # It fails if it was made for the inputs, as PCA(10) is.
             with contextlib.suppress(ValueError, AttributeError):
-                fitted = _fit(make, self.splits[0], "targets", index)
-                samples = [each.sample.targets[index].values for each in self.surveys]
+                fitted = _fit(make, self.splits[TRAIN], "targets", index)
+                samples = [each.sample.targets[index].values for each in self.seen]
                 scaler = fitted if all(_inverts(fitted, sample) for sample in samples) else None
             self._target_scalers[index] = scaler
         return self._target_scalers[index]
@@ -80,9 +102,9 @@ class Dataset:
         return [values if each is None else each.apply(values) for each, values in pairs]
 
 
-def prepare(splits: list[Split], make: MakeTransformer | None) -> Dataset:
+def prepare(splits: dict[str, Split], make: MakeTransformer | None) -> Dataset:
     """Check every row, and fit a transformer to each floating input's training rows."""
-    in_arrays = [split for split in splits if isinstance(split, ArraySplit)]
+    in_arrays = [split for split in splits.values() if isinstance(split, ArraySplit)]
     incremental = make is None or is_incremental(make)
     if not incremental and len(in_arrays) < len(splits):
         raise ConfigError(
@@ -90,14 +112,15 @@ def prepare(splits: list[Split], make: MakeTransformer | None) -> Dataset:
             "If the data fits in memory, set the hyperparameter cache_data."
         )
     # Another kind of transformer may be an imputer: what it leaves missing is refused below.
-    surveys = [
-        survey(split, isinstance(split, ArraySplit), checks_inputs=incremental) for split in splits
-    ]
+    surveys = {
+        name: survey(split, isinstance(split, ArraySplit), checks_inputs=incremental)
+        for name, split in splits.items()
+    }
     transforms: list[Transform | None] = []
-    for index, array in enumerate(surveys[0].sample.inputs):
+    for index, array in enumerate(surveys[TRAIN].sample.inputs):
         fits = make is not None and array.values.dtype.kind == "f"  # integers may be ids
         with _blaming([split.whole.inputs[index] for split in in_arrays], array.name):
-            transforms.append(_fit(make, splits[0], "inputs", index) if make and fits else None)
+            transforms.append(_fit(make, splits[TRAIN], "inputs", index) if make and fits else None)
     if make is not None and not any(transforms):
         logging.getLogger("nasrun").warning(
             "The preprocessing applies to no input, because integers may be ids. To have them "
@@ -106,10 +129,12 @@ def prepare(splits: list[Split], make: MakeTransformer | None) -> Dataset:
     size = sum(array.values.nbytes for split in in_arrays for array in split.whole.inputs)
     if incremental and (size > LARGE_BYTES or len(in_arrays) < len(splits)):
         return Dataset(splits, surveys, transforms, is_transformed=False)
-    ready: list[Split] = [
-        ArraySplit(replace(split.whole, inputs=[*map(_apply, transforms, split.whole.inputs)]))
-        for split in in_arrays
-    ]
+    ready: dict[str, Split] = {
+        name: replace(
+            each, whole=replace(each.whole, inputs=[*map(_apply, transforms, each.whole.inputs)])
+        )
+        for name, each in zip(splits, in_arrays, strict=True)
+    }
     return Dataset(ready, surveys, transforms, is_transformed=True)
 
 

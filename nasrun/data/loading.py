@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from nasrun.data import generators
 from nasrun.data.blocks import ArraySplit, Block, Split, outline, read_block
-from nasrun.data.dataset import Dataset, prepare
+from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset, prepare
 from nasrun.data.pipelines import PipelineStream
+from nasrun.data.sequences import Sequences, SequenceSplit, read_sequences
 from nasrun.data.streams import StreamSplit
 from nasrun.data.survey import SAMPLE_ROWS, survey
 from nasrun.data.tfrecords import TFRecords
@@ -21,7 +22,7 @@ from nasrun.sandbox import Sandbox
 # Not the trial's seed: if a loader draws at random, every trial must still get the same split.
 DATA_SEED = 0
 _KEPT_VALUES = 2**22
-_SPLITS = ("train", "valid")
+_SPLITS = (TRAIN, VALID, TEST)
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,24 @@ class Loader:
             except Exception as error:
                 name = name_of(self.function)
                 raise DataError(f"The loader {name} fails. {describe(error)}") from error
-            train, valid = self._parts(loaded)
-            splits = [self._split(train, "train", None)]
-            first_rows = next(splits[0].blocks()).head(SAMPLE_ROWS)
-            splits.append(self._split(valid, "valid", first_rows))
-            data = prepare([self._cached(split) for split in splits], self.preprocess)
-            if isinstance(splits[1], StreamSplit):
-                self._settle_validation(data, splits[1])
-        again = zip(first_rows.arrays, data.surveys[0].sample.arrays, strict=True)
+            parts = self._parts(loaded)
+            train = self._split(parts.pop(TRAIN), TRAIN, None)
+            first_rows = next(train.blocks()).head(SAMPLE_ROWS)
+            splits = {TRAIN: train}
+            splits |= {name: self._split(part, name, first_rows) for name, part in parts.items()}
+            if len({isinstance(split, SequenceSplit) for split in splits.values()}) > 1:
+                raise DataError("If one split is nasrun.Sequences, all must be.")
+            data = prepare({name: self._cached(splits[name]) for name in splits}, self.preprocess)
+            for name in parts:
+                if isinstance(stream := splits[name], StreamSplit):
+                    self._settle(data, name, stream)
+        again = zip(first_rows.arrays, data.sample.arrays, strict=True)
         data.is_repeatable = self.caches or all(
             ours.values.tobytes() == theirs.values.tobytes() for ours, theirs in again
         )
         return data
 
-    def _settle_validation(self, data: Dataset, stream: StreamSplit) -> None:
+    def _settle(self, data: Dataset, name: str, stream: StreamSplit) -> None:
         """Refuse rows that change between passes. Steady ones, if few, need not be read again."""
 
         def checksum(split: Split) -> int:
@@ -66,11 +71,11 @@ class Loader:
             first, second = checksum(stream), checksum(stream)
         else:
             if stream.rows * stream.row_size <= _KEPT_VALUES:
-                data.splits[1] = stream.in_memory()
-            first, second = data.surveys[1].checksum, checksum(data.splits[1])
+                data.splits[name] = stream.in_memory()
+            first, second = data.surveys[name].checksum, checksum(data.splits[name])
         if first != second:
             raise DataError(
-                "The validation stream gives other rows each time it is read, so scores would mean "
+                f"The {name!r} stream gives other rows each time it is read, so scores would mean "
                 "nothing. Keep random ops out of it. To split a shuffled dataset with take and "
                 "skip, pass reshuffle_each_iteration=False, or the two parts will mix."
             )
@@ -78,21 +83,24 @@ class Loader:
     def _cached(self, split: Split) -> Split:
         return split.in_memory() if self.caches and isinstance(split, StreamSplit) else split
 
-    def _parts(self, loaded: Any) -> list[Any]:
+    def _parts(self, loaded: Any) -> dict[str, Any]:
         if isinstance(loaded, Mapping) and loaded.keys() & set(generators.KEYS):
-            return [generators.GeneratorStream(loaded, name, self.batched) for name in _SPLITS]
+            names = (TRAIN, VALID)
+            return {name: generators.GeneratorStream(loaded, name, self.batched) for name in names}
         if isinstance(loaded, Mapping):
             for key in sorted(loaded.keys() - set(_SPLITS)):
                 raise DataError(f"The loader returned the key {key!r}. {suggest(key, _SPLITS)}")
-            return [loaded.get(name) for name in _SPLITS]
+            return {TRAIN: None} | {n: loaded[n] for n in _SPLITS if loaded.get(n) is not None}
         if not isinstance(loaded, tuple | list) or len(loaded) != 2:
             raise DataError(
                 "A loader returns two things, the training and the validation data. "
                 f"Received: {outline(loaded)}."
             )
-        return list(loaded)
+        return {TRAIN: loaded[0], VALID: loaded[1]}
 
     def _split(self, given: Any, name: str, like: Block | None) -> Split:
+        if isinstance(given, Sequences):
+            return read_sequences(given, name, like)
         if isinstance(given, tf.data.Dataset):
             given = PipelineStream(given, name, self.batched)
         if isinstance(given, PipelineStream | TFRecords | generators.GeneratorStream):

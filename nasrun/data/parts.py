@@ -32,6 +32,10 @@ class Part:
         """Return the rank of each row."""
         return np.arange(start, stop) % self.batch % self.ranks
 
+    def by_rank(self, rows: int) -> Array:
+        """Return the first rows' positions: those of rank 0, then those of rank 1, and so on."""
+        return np.argsort(self.owners(0, rows), kind="stable")
+
     def span(self, rows: int) -> range:
         """Return a stretch of rows as long as this rank's part. The ranks' spans tile the epoch."""
         start = sum(replace(self, rank=lower).count(rows) for lower in range(self.rank))

@@ -41,7 +41,7 @@ class PipelineStream:
         )
 
 
-def in_blocks(dataset: tf.data.Dataset, batched: bool) -> tf.data.Dataset:
+def in_blocks(dataset: tf.data.Dataset, batched: bool, prefetch: int = 2) -> tf.data.Dataset:
     """Return large blocks, which the pipeline's own threads make while the last one trains."""
     shapes = [spec.shape[int(batched) :] for spec in tf.nest.flatten(dataset.element_spec)]
     known = all(shape.is_fully_defined() for shape in shapes)
@@ -49,4 +49,4 @@ def in_blocks(dataset: tf.data.Dataset, batched: bool) -> tf.data.Dataset:
     if batched and any(shape.rank is None for shape in shapes):
         dataset, batched = dataset.unbatch(), False  # rebatch needs to know the ranks
     blocks = dataset.rebatch(rows) if batched else dataset.batch(rows)
-    return blocks.prefetch(2)
+    return blocks.prefetch(prefetch)

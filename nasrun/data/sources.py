@@ -12,11 +12,15 @@ from nasrun.data.parts import WHOLE, Part
 
 @dataclass(frozen=True)
 class Examples:
-    """Some rows: each input, the truth of each target, and perhaps a weight for each row."""
+    """Some rows: each input, the truth of each target, and perhaps a weight for each row.
+
+    With `origins`, each row is a chunk of a sequence, and the second axis is the time.
+    """
 
     inputs: list[Array]
     truths: list[Array]
     weights: Array | None = None
+    origins: Array | None = None
 
     def __len__(self) -> int:
         return len(self.truths[0])
@@ -31,6 +35,7 @@ class Examples:
             [pick(array) for array in self.inputs],
             [pick(array) for array in self.truths],
             None if self.weights is None else pick(self.weights),
+            None if self.origins is None else pick(self.origins),
         )
 
     @staticmethod
@@ -38,10 +43,12 @@ class Examples:
         if len(parts) == 1:
             return parts[0]
         weights = [part.weights for part in parts if part.weights is not None]
+        origins = [part.origins for part in parts if part.origins is not None]
         return Examples(
             [np.concatenate(each) for each in zip(*(part.inputs for part in parts), strict=True)],
             [np.concatenate(each) for each in zip(*(part.truths for part in parts), strict=True)],
             np.concatenate(weights) if weights else None,
+            np.concatenate(origins) if origins else None,
         )
 
 
@@ -60,8 +67,27 @@ def rechunk(blocks: Iterable[Examples], size: int) -> Iterator[Examples]:
         yield Examples.join(waiting)
 
 
+@dataclass
+class Order:
+    """In which order each pass takes the examples. With `chances`, it draws them instead."""
+
+    seed: int = 0
+    shuffles: bool = False
+    chances: Array | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.shuffles and self.chances is None
+
+    def indices(self, epoch: int, examples: int, draws: int | None = None) -> Array:
+        rng = np.random.default_rng([self.seed, epoch])
+        if self.chances is not None:
+            return rng.choice(examples, draws or examples, p=self.chances)
+        return rng.permutation(examples) if self.shuffles else np.arange(examples)
+
+
 class Source(Protocol):
-    """Yields every example exactly once an epoch, in an order that depends on the epoch alone."""
+    """Yields the examples of one pass, in an order that depends on the pass's number alone."""
 
     @property
     def rows(self) -> int:
@@ -71,22 +97,26 @@ class Source(Protocol):
     def row_size(self) -> int:
         """How many numbers one example holds."""
 
+    @property
+    def lanes(self) -> int | None:
+        """The size that batches must have, if each row continues that of the batch before."""
+
     def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
         """Yield a part of the epoch's examples, `size` at a time, and then the rest."""
 
 
 class ArraySource:
-    """Examples in arrays, shuffled anew each epoch if there is a seed."""
+    """Examples in arrays."""
 
-    def __init__(self, examples: Examples, seed: int | None = None) -> None:
+    lanes = None
+
+    def __init__(self, examples: Examples, order: Order) -> None:
         self.rows = len(examples)
         self.row_size = sum(array[0].size for array in examples.inputs + examples.truths)
-        self._examples, self._seed = examples, seed
+        self._examples, self._order = examples, order
 
     def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
-        order = None
-        if self._seed is not None:
-            order = np.random.default_rng([self._seed, epoch]).permutation(self.rows)
+        order = None if self._order.is_plain else self._order.indices(epoch, self.rows)
         if part.ranks > 1:
             own = np.flatnonzero(part.owners(0, self.rows) == part.rank)
             order = own if order is None else order[own]
@@ -99,7 +129,7 @@ class MappedSource:
     """Another source, with a function applied to each chunk."""
 
     def __init__(self, source: Source, function: Callable[[Examples], Examples]) -> None:
-        self.rows, self.row_size = source.rows, source.row_size
+        self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
         self._source, self._function = source, function
 
     def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:

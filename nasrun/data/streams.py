@@ -8,7 +8,7 @@ import numpy as np
 from nasrun.data.arrays import check_finite
 from nasrun.data.blocks import ArraySplit, Block, read_block
 from nasrun.data.parts import WHOLE, Part
-from nasrun.data.sources import Examples, Source, rechunk
+from nasrun.data.sources import Examples, Order, Source, rechunk
 from nasrun.data.tfrecords import TFRecords
 from nasrun.errors import DataError, NasrunError, describe
 from nasrun.sandbox import Sandbox
@@ -84,18 +84,17 @@ class StreamSplit:
             raise DataError(f"{self._stream.name} gave {rows:,} rows{first}.")
         self.rows, self.row_size = rows, sum(array.values[0].size for array in block.arrays)
 
-    def source(self, seed: int, shuffles: bool) -> Source:
-        return _StreamSource(self, seed, shuffles)
+    def source(self, order: Order, batch: int) -> Source:
+        return _StreamSource(self, order.seed, order.shuffles)
 
     def in_memory(self) -> ArraySplit:
         """Read the stream once, into arrays."""
-        parts = list(self.blocks())
-        columns = zip(*(block.arrays for block in parts), strict=True)
-        joined = (np.concatenate([array.values for array in column]) for column in columns)
-        return ArraySplit(parts[0].map(lambda array: array.holding(next(joined))))
+        return ArraySplit(Block.join(list(self.blocks())))
 
 
 class _StreamSource:
+    lanes = None
+
     def __init__(self, split: StreamSplit, seed: int, shuffles: bool) -> None:
         self.rows, self.row_size = split.rows, split.row_size
         self._split, self._seed, self._shuffles = split, seed, shuffles

@@ -44,6 +44,8 @@ class Target:
     def truth(self, given: Array) -> Array:
         if not self.labelled:
             return given
+        if self.classes == (0, 1) and ((given == 0) | (given == 1)).all():
+            return given  # masks are large, and their own indices
         classes = np.array(self.classes)
         indices = np.searchsorted(classes, given).clip(max=len(classes) - 1)
         if (unknown := given[classes[indices] != given]).size:
@@ -105,7 +107,7 @@ def read_target(
 
     Args:
         sample: Some of its training rows.
-        splits: Its summary in the training split, then in the validation split.
+        splits: Its summary in the training split, then in the validation split if there is one.
         labels: What the loss asks for.
         classifies: Whether a metric needs classes.
         open_minded: Whether that is enough to make a column of whole numbers labels.
@@ -113,14 +115,14 @@ def read_target(
     shape = sample.values.shape[1:]
     name = str(sample.columns[0]) if sample.columns and len(sample.columns) == 1 else None
     target = Target("values", shape, () if sample.was_flat else shape, name=name)
-    if splits[0].is_text != splits[1].is_text:
-        raise DataError(f"Only one of {splits[0].name} and {splits[1].name} holds text.")
+    if splits[0].is_text != splits[-1].is_text:
+        raise DataError(f"Only one of {splits[0].name} and {splits[-1].name} holds text.")
     if splits[0].is_text:
         return _from_labels(target, splits, binary=labels == "binary")
     low = float(min(np.min(split.low) for split in splits))
     high = float(max(np.max(split.high) for split in splits))
     whole, unit = not any(split.not_whole for split in splits), low >= 0 and high <= 1
-    improper = splits[0].improper or splits[1].improper
+    improper = splits[0].improper or splits[-1].improper
     categorical = labels in ("categorical", "sparse")
     values = replace(target, bounds=(low, high), sums_to_one=shape[-1] > 1 and not improper)
 
@@ -144,8 +146,20 @@ def read_target(
     return values
 
 
+def check_labels_are_known(target: Target, split: TargetSummary) -> None:
+    """Refuse a split that has no say in what the target is, if it does not fit it."""
+    if not target.labelled:
+        unknown = ["text"] if split.is_text else []
+    elif split.labels is None:
+        unknown = [split.not_whole]
+    else:
+        unknown = sorted({*split.labels.tolist()} - {*target.classes})
+    if unknown:
+        raise DataError(f"{split.name} holds {unknown[0]!r}, which the other splits do not.")
+
+
 def _from_labels(target: Target, splits: list[TargetSummary], binary: bool) -> Target:
-    train, valid = splits
+    train, valid = splits[0], splits[-1]
     if train.labels is None or valid.labels is None:
         raise DataError(
             f"The loss needs class labels, but {train.not_whole or valid.not_whole}. "

@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import math
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +34,8 @@ class TFRecords:
         parallel_reads: How many files are read, and groups of records parsed, at once.
         parses_batches: Whether `parse` takes a vector of records, as `tf.io.parse_example`
             does. For small records that is several times faster.
+        prefetch: How many blocks of a few megabytes are made ahead.
+        limit: Use only so many records, from the first files.
     """
 
     def __init__(
@@ -43,6 +46,8 @@ class TFRecords:
         compression: Literal["GZIP"] | None = None,
         parallel_reads: int = 4,
         parses_batches: bool = False,
+        prefetch: int = 2,
+        limit: int | None = None,
     ) -> None:
         if isinstance(files, str | os.PathLike):
             self.name = os.fspath(files)
@@ -54,6 +59,9 @@ class TFRecords:
             raise DataError(f"{self.name} matches no file.")
         if compression not in ("GZIP", None) or parallel_reads < 1:
             raise DataError("compression is 'GZIP' or None, and parallel_reads is 1 or more.")
+        if prefetch < 1 or (limit is not None and limit < 1):
+            raise DataError("prefetch and limit are 1 or more.")
+        self._prefetch, self._limit = prefetch, math.inf if limit is None else limit
         self._paths, self._parse, self._compression = paths, parse, compression
         self._parallel_reads, self._parses_batches = parallel_reads, parses_batches
         self._checked: dict[str, tuple[int, int]] = {}
@@ -65,7 +73,7 @@ class TFRecords:
     @property
     def records(self) -> int:
         """How many records the files held when they were last read."""
-        return sum(self._counts.get(path, 0) for path in self._paths)
+        return int(min(self._limit, sum(self._counts.get(path, 0) for path in self._paths)))
 
     @property
     def listing(self) -> list[tuple[str, int]]:
@@ -74,16 +82,21 @@ class TFRecords:
 
     def read(self, rng: np.random.Generator | None, span: range | None = None) -> Iterator[Any]:
         """Yield the parsed records in blocks. For a `span`, only its files are opened."""
+        used: list[int] = []
+        total = 0
         for path in self._paths:
-            self._check_if_changed(path)
+            if (missing := self._limit - total) > 0:
+                self._check_if_changed(path)
+                used.append(int(min(missing, self._counts[path])))
+                total += used[-1]
         # Building the pipeline takes as long as reading 10,000 records, so it is kept, unless its
         # random ops need new seeds.
         if self._pipeline is None or self._is_random:
             self._build()
-        paths = np.array(self._paths) if rng is None else rng.permutation(self._paths)
-        counts = np.array([self._counts[path] for path in paths])
+        order = np.arange(len(used)) if rng is None else rng.permutation(len(used))
+        paths, counts = np.array(self._paths)[order], np.array(used)[order]
         starts = counts.cumsum() - counts
-        span = range(self.records) if span is None else span
+        span = range(total) if span is None else span
         first, last = ((end - starts).clip(0, counts) for end in (span.start, span.stop))
         for variable, values in zip(self._plan, (paths, first, last - first), strict=True):
             variable.assign(values[last > first])
@@ -119,7 +132,9 @@ class TFRecords:
         options = tf.data.Options()  # tuning and rewriting would be done again for each epoch
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        self._pipeline = in_blocks(parsed, self._parses_batches).with_options(options)
+        self._pipeline = in_blocks(parsed, self._parses_batches, self._prefetch).with_options(
+            options
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pipeline": None, "_plan": None}

@@ -8,6 +8,7 @@ from typing import Any
 from nasrun.drivers.session import Session
 from nasrun.errors import missing_extra
 from nasrun.problem import Problem
+from nasrun.result import Pruner
 
 try:
     from deephyper.hpo import HpProblem
@@ -41,7 +42,7 @@ def _run(session: Session, job: Any) -> dict[str, Any]:
         job.record(epoch, objective)
         return bool(job.stopped())
 
-    result = session.evaluate(session.config(job.parameters), on_epoch)
+    result = session.evaluate(session.config(job.parameters), Pruner(on_epoch))
     scored = result.status in ("ok", "pruned") and math.isfinite(result.objective)
     metadata = {
         "status": result.status,

@@ -8,10 +8,9 @@ from typing import Any
 
 from nasrun.data.dataset import Dataset
 from nasrun.data.loading import Loader
-from nasrun.drivers.pruning import sparing_the_last_epoch
 from nasrun.evaluation import Host, evaluate_on
 from nasrun.problem import Problem
-from nasrun.result import EpochHook, Result, log_trouble
+from nasrun.result import Pruner, Result, log_trouble
 
 _DATASETS_KEPT = 4
 
@@ -26,8 +25,7 @@ class Session:
     def config(self, point: Mapping[str, Any]) -> dict[str, Any]:
         return self._problem.to_config(point) | self._settings
 
-    def evaluate(self, config: Mapping[str, Any], on_epoch: EpochHook | None = None) -> Result:
-        on_epoch = on_epoch and sparing_the_last_epoch(on_epoch, config)
+    def evaluate(self, config: Mapping[str, Any], on_epoch: Pruner | None = None) -> Result:
         result = evaluate_on(_host_of(self._token), config, on_epoch)
         log_trouble(result)
         return result

@@ -13,7 +13,7 @@ from nasrun.drivers.distributions import choices_of, from_quantile, has_prior
 from nasrun.drivers.session import Session
 from nasrun.errors import NasrunError, missing_extra
 from nasrun.problem import Problem
-from nasrun.result import AfterWarmup
+from nasrun.result import Pruner
 
 try:
     from ray import tune
@@ -61,14 +61,12 @@ def _run(session: Session, space: Any, values: dict[str, Any]) -> None:
 
     def on_epoch(epoch: int, objective: float) -> bool:
         try:
-            # A scheduler may end the trial at any report, so the last waits until all is saved.
-            if epoch < config["hyperparameters"].get("num_epochs", 1):
-                tune.report({"objective": objective, "epoch": epoch})
+            tune.report({"objective": objective, "epoch": epoch})
         except SystemExit as stop:
             stops.append(stop)
         return bool(stops)
 
-    result = session.evaluate(config, AfterWarmup(on_epoch))
+    result = session.evaluate(config, Pruner(on_epoch, is_final=True))
     if stops:
         raise stops[0]
     if result.status != "ok":

@@ -9,7 +9,9 @@ import numpy as np
 
 from nasrun.data.arrays import Array
 from nasrun.data.parts import Part
+from nasrun.data.sequences import real_steps
 from nasrun.data.sources import Examples
+from nasrun.nested import map_leaves
 from nasrun.training.outputs import Output
 
 _layers = keras.layers
@@ -18,23 +20,26 @@ _PLAIN_OPS = ("Pad",)
 
 @dataclass(frozen=True)
 class Batches:
-    """Arrays whose first axis is the step. `rows` counts the real rows of each step."""
+    """Arrays whose first axis is the step.
+
+    Attributes:
+        rows: How many real rows each step has. Those of sequences are their time steps.
+        starts: For sequences, which of this rank's rows begin one.
+        is_real: For sequences, which time steps are no padding.
+    """
 
     inputs: list[Array]
     targets: list[Array]
     weights: list[Array | None]
     rows: Array
+    starts: Array | None = None
+    is_real: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, steps: slice) -> "Batches":
-        return Batches(
-            [array[steps] for array in self.inputs],
-            [array[steps] for array in self.targets],
-            [None if array is None else array[steps] for array in self.weights],
-            self.rows[steps],
-        )
+        return Batches(**map_leaves(lambda each: None if each is None else each[steps], vars(self)))
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,11 @@ class Batcher:
             yield self._stack(chunk, self.size)
             return
         if full:
-            yield self._stack(self._rows(chunk, 0, full * self.size), self.size)
-        yield self._stack(self._rows(chunk, full * self.size, len(chunk)), rest)
+            yield self._stack(self.cut(chunk, 0, full * self.size), self.size)
+        yield self._stack(self.cut(chunk, full * self.size, len(chunk)), rest)
 
-    def _rows(self, chunk: Examples, start: int, stop: int) -> Examples:
+    def cut(self, chunk: Examples, start: int, stop: int) -> Examples:
+        """Return some rows of a chunk, from the start of a batch on."""
         first, last = self.part.count(start), self.part.count(stop)
         own = slice(first, last) if first < last else slice(1)
         return replace(chunk.take(slice(start, stop)), inputs=[each[own] for each in chunk.inputs])
@@ -97,6 +103,38 @@ class Batcher:
             return row_weights
         weights: Array = output.class_weights[output.target.class_indices(truth)]
         return weights if row_weights is None else np.asarray((weights.T * row_weights).T)
+
+
+class SequenceBatcher(Batcher):
+    """Every batch is full. Its loss is the mean over the time steps that are no padding."""
+
+    def _stack(self, chunk: Examples, size: int) -> Batches:
+        assert chunk.origins is not None
+        steps, length = len(chunk) // size, chunk.truths[0].shape[1]
+
+        def stacked(array: Array, *shape: int) -> Array:
+            return array.astype(np.float32, copy=False).reshape(steps, *shape)
+
+        is_real = stacked(real_steps(chunk.origins, length), size, length)
+        rows = is_real.sum(axis=(1, 2), dtype=int)
+        shares = (is_real * (size * length / rows)[:, None, None]).ravel()
+        shares = shares if chunk.weights is None else shares * chunk.weights.ravel()
+        targets, weights = [], []
+        for output, truth in zip(self.outputs, chunk.truths, strict=True):
+            truth = truth.reshape(-1, *truth.shape[2:])
+            target, weight = output.target.for_network(truth), self._weights(output, truth, shares)
+            targets.append(stacked(target, size, length, *target.shape[1:]))
+            weights.append(
+                weight if weight is None else stacked(weight, size, length, *weight.shape[1:])
+            )
+        starts = stacked(chunk.origins["offset"] == 0, size)[:, self.part.rank :: self.part.ranks]
+        if not starts.size:  # this rank has no lane, and runs on a row that counts for nothing
+            inputs = [
+                np.repeat(each[None, :1], steps, 0).astype(np.float32) for each in chunk.inputs
+            ]
+            return Batches(inputs, targets, weights, rows, np.ones((steps, 1), np.float32), is_real)
+        inputs = [stacked(each, -1, *each.shape[1:]) for each in chunk.inputs]
+        return Batches(inputs, targets, weights, rows, starts, is_real)
 
 
 def rows_are_independent(layers: Sequence[Any], outputs: Sequence[Output], training: bool) -> bool:

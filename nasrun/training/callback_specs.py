@@ -67,7 +67,7 @@ def split_off_warmup(
     warmups = [
         each for each in callbacks if isinstance(each, own_callbacks.LearningRateWarmupCallback)
     ]
-    if len(warmups) + settings.warmup_lr > 1:
+    if len(warmups) + settings.warms_up > 1:
         raise ConfigError("There are two warmups. Use warmup_lr or one LearningRateWarmupCallback.")
     return [each for each in callbacks if each not in warmups], warmups[0].plan if warmups else None
 

@@ -1,6 +1,7 @@
 """A source on several ranks: each reads only its own rows, and all learn every row's truth."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,12 +25,10 @@ def gathered_chunks(
         own = next(own_chunks) if part.count(rows) else None
         lends = ranks.is_chief and min(rows, batch) < ranks.count
         lent = own.take(slice(1)).inputs if own and lends else []
-        shards = ranks.exchange(own and Examples(lent, own.truths, own.weights))
-        by_rank = Examples.join(
-            [Examples([], each.truths, each.weights) for each in shards if each]
-        )
-        whole = by_rank.take(np.argsort(np.argsort(part.owners(0, rows), kind="stable")))
-        yield Examples((own or shards[0]).inputs, whole.truths, whole.weights)
+        shards = ranks.exchange(own and replace(own, inputs=lent))
+        by_rank = Examples.join([replace(each, inputs=[]) for each in shards if each])
+        whole = by_rank.take(np.argsort(part.by_rank(rows)))
+        yield replace(whole, inputs=(own or shards[0]).inputs)
     next(own_chunks, None)  # a stream checks itself at its end
     if len(set(ranks.exchange(part.witness.digest()))) > 1:
         raise DataError(

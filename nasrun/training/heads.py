@@ -39,11 +39,14 @@ def head_activation(tensor: keras.KerasTensor) -> str:
     return name if known and not isinstance(layer, _layers.RNN) else _UNKNOWN
 
 
-def check_heads(model: keras.Model, outputs: Sequence[Output], fixed: bool, only: bool) -> None:
+def check_heads(
+    model: keras.Model, outputs: Sequence[Output], fixed: bool, only: bool, in_time: bool
+) -> None:
     """Refuse a model whose outputs do not fit.
 
     It is a `ConfigError` where every candidate must share the fault: the space has `only` this
-    one, or its last layers are `fixed` and the fault lies in them.
+    one, or its last layers are `fixed` and the fault lies in them. `in_time`, the outputs have an
+    axis for the time steps, which the targets' shapes lack.
     """
 
     def fault(message: str, in_last_layer: bool) -> Exception:
@@ -58,7 +61,9 @@ def check_heads(model: keras.Model, outputs: Sequence[Output], fixed: bool, only
         )
     for index, (tensor, output) in enumerate(zip(model.outputs, outputs, strict=True)):
         layer, _ = internals.producer(tensor)
-        shape, wanted = tuple(tensor.shape[1:]), output.target.shape
+        shape, wanted = tuple(tensor.shape[1 + in_time :]), output.target.shape
+        if in_time and tensor.shape[1] is not None:
+            raise fault(f"Sequences need {output_name(index)} at every time step.", False)
         may_differ = output.loss.allows_any_shape and all(m.is_users_own for m in output.metrics)
         if shape != wanted and not may_differ:
             sets_width = hasattr(layer, "units") or hasattr(layer, "filters")
@@ -115,7 +120,9 @@ def _misfit(activation: str, shape: tuple[int, ...], output: Output) -> str:
 def _observed_activation(model: keras.Model, index: int) -> str:
     """Tell from its values what a user's own last layer gives."""
     probes = [
-        np.random.default_rng(0).uniform(0, 1, (16, *tensor.shape[1:])).astype("float32")
+        np.random.default_rng(0)
+        .uniform(0, 1, (16, *(size or 2 for size in tensor.shape[1:])))
+        .astype("float32")
         for tensor in model.inputs
     ]
     with keras.StatelessScope():

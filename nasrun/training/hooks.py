@@ -13,7 +13,8 @@ from nasrun.artifacts.checkpoints import can_store
 from nasrun.callbacks import CSVExtendedLogger, StopIfUnfeasible, TimeStopping
 from nasrun.errors import OutOfTimeError
 from nasrun.training.callback_specs import PATIENT
-from nasrun.training.steps import Network
+from nasrun.training.clock import Clock
+from nasrun.training.network import Network
 from nasrun.training.writers import LOGGERS
 
 # These touch no layer, so they are spared the copying of weights to the model and back.
@@ -37,20 +38,17 @@ class _StandIn:
 
 
 class Hooks:
-    """The callbacks of one trial. They run on the chief, and the other ranks follow.
-
-    Attributes:
-        rate_factor: What the callbacks have multiplied the planned rate by.
-    """
+    """The callbacks of one trial. They run on the chief, and the other ranks follow."""
 
     def __init__(
         self,
         callbacks: Sequence[Callback],
         network: Network,
         optimizer: keras.Optimizer,
-        params: dict[str, Any],
+        clock: Clock,
     ) -> None:
-        self.callbacks, self.rate_factor = callbacks, 1.0
+        self.callbacks, self._clock = callbacks, clock
+        params = {"epochs": clock.epochs, "steps": clock.steps_per_epoch, "verbose": 0}
         self._network, self._optimizer = network, optimizer
         self._stand_in = _StandIn(network, optimizer)
         self._ranks = network.replicas.ranks
@@ -75,17 +73,17 @@ class Hooks:
         """Return whether any callback has one of these hooks."""
         return any(map(self._listeners, hooks))
 
-    def call(self, hook: str, planned_rate: float, *args: Any, warming_up: bool = False) -> None:
+    def call(self, hook: str, *args: Any, warming_up: bool = False) -> None:
         """Call one hook of every callback that has it, and take over what they change."""
         if not self._listeners(hook):
             return
         replacements = self._network.weights.replacements
         if self._ranks.is_chief:
-            self._call_listeners(hook, planned_rate, args, warming_up)
-        changes = self.rate_factor, self.stopped, self._who_needs_batch_hooks()
+            self._call_listeners(hook, args, warming_up)
+        changes = self._clock.rate_factor, self.stopped, self._who_needs_batch_hooks()
         replaced = self._network.weights.replacements > replacements
         changes, replaced = self._ranks.from_chief(lambda: (changes, replaced))
-        self.rate_factor, stopped, self._hear_batches = changes
+        self._clock.rate_factor, stopped, self._hear_batches = changes
         if not self._ranks.is_chief:
             self._stand_in.stop_training = stopped
         if replaced:
@@ -100,8 +98,9 @@ class Hooks:
     def _who_needs_batch_hooks(self) -> list[bool]:
         return [bool(getattr(each, "needs_batch_hooks", True)) for each in self.callbacks]
 
-    def _call_listeners(self, hook: str, planned_rate: float, args: Any, warming_up: bool) -> None:
-        shown = np.float32(planned_rate * self.rate_factor)
+    def _call_listeners(self, hook: str, args: Any, warming_up: bool) -> None:
+        planned_rate = self._clock.planned_rate(hook.endswith("begin") and "test" not in hook)
+        shown = np.float32(planned_rate * self._clock.rate_factor)
         self._optimizer.learning_rate = shown
         with self._network.sandbox:
             for callback in self._listeners(hook):
@@ -112,8 +111,8 @@ class Hooks:
                         f"An epoch would take {callback.estimate:.3g} seconds, and "
                         f"StopIfUnfeasible allows {callback.time_limit:g}."
                     )
-        if (rate := float(self._optimizer.learning_rate)) != shown:
-            self.rate_factor = rate / planned_rate
+        if (rate := float(self._optimizer.learning_rate)) != shown and planned_rate:
+            self._clock.rate_factor = rate / planned_rate
 
     def swap_back(self) -> None:
         """Undo `SwapEMAWeights`, so that the optimizer finds its averages where it left them."""
@@ -143,10 +142,13 @@ class Hooks:
             }
             for each in attributes
         ]
-        return {"rate_factor": self.rate_factor, "stopped": self.stopped, "callbacks": kept}
+        return {"rate_factor": self._clock.rate_factor, "stopped": self.stopped, "callbacks": kept}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.rate_factor, self._stand_in.stop_training = state["rate_factor"], state["stopped"]
+        self._clock.rate_factor, self._stand_in.stop_training = (
+            state["rate_factor"],
+            state["stopped"],
+        )
         for callback, attributes in zip(self.callbacks, state["callbacks"], strict=True):
             for name, value in attributes.items():
                 setattr(callback, name, value)

@@ -36,6 +36,7 @@ class Ledger:
             error=outcome.error,
             traceback=outcome.traceback,
             history=outcome.history,
+            test=outcome.test,
             best_epoch=outcome.best_epoch,
             arch_seq=self.arch_seq,
             seed=self.seed,
@@ -43,7 +44,7 @@ class Ledger:
             n_parameters=outcome.history.get("n_parameters"),
             replicas=self.replicas,
             batch_size=self.scaling.batch_size,
-            learning_rate=self.scaling.rates.peak,
+            learning_rate=self.scaling.rates.highest,
             seconds=time.perf_counter() - self.started,
             directory=self.directory,
         )

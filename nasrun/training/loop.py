@@ -2,46 +2,27 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import keras
-import numpy as np
-from keras.callbacks import Callback
-
 from nasrun.callbacks import TensorBoard
-from nasrun.data.arrays import Array
-from nasrun.data.parts import Part
-from nasrun.data.sources import Examples, Source
-from nasrun.distribution.batch_norm import synchronise
+from nasrun.data.dataset import TEST, TRAIN, VALID
+from nasrun.data.sources import Order
 from nasrun.errors import ConfigError
 from nasrun.rates import Scaling
 from nasrun.training.agreement import check_in_step
-from nasrun.training.batches import Batcher, rows_are_independent
-from nasrun.training.gathering import gathered_chunks
+from nasrun.training.batches import rows_are_independent
+from nasrun.training.clock import Clock
 from nasrun.training.hooks import Hooks
 from nasrun.training.measures import Logs, Measures
-from nasrun.training.pace import Pace
-from nasrun.training.sampling import activations_per_row, all_layers
-from nasrun.training.steps import Network, Steps
+from nasrun.training.network import Network
+from nasrun.training.optimizers import with_loss_scaling
+from nasrun.training.resampling import chances_by_difficulty
+from nasrun.training.steps import Steps
+from nasrun.training.sweeps import Sweep, batch_size_for
+from nasrun.training.task import Task
 from nasrun.training.writers import continue_logs
-
-_CHUNK_VALUES = 2**22
-_CHUNK_STEPS = 1024
-_VALIDATION_ACTIVATIONS = 2**21
-_VALIDATION_ROWS = 512
-
-
-@dataclass(frozen=True)
-class _Phase:
-    """Training or validation. `name` is the word in its hooks: `train` or `test`."""
-
-    name: str
-    source: Source
-    batcher: Batcher
-    steps: Steps
-    pace: Pace = field(default_factory=Pace)
 
 
 @dataclass(frozen=True)
@@ -50,12 +31,14 @@ class Epoch:
 
     index: int
     logs: Logs
-    validation: Measures
+    validation: Measures | None
     warming_up: bool
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self.logs["loss"]) and self.validation.is_finite
+        return math.isfinite(self.logs["loss"]) and (
+            not self.validation or self.validation.is_finite
+        )
 
 
 class Loop:
@@ -67,57 +50,47 @@ class Loop:
     def __init__(
         self,
         network: Network,
-        train: Source,
-        valid: Source,
-        optimizer: keras.Optimizer,
+        task: Task,
         scaling: Scaling,
-        callbacks: Sequence[Callback],
-        epochs: int,
-        keeps_predictions: bool,
+        seed: int,
         on_steps: Callable[[int], None],
     ) -> None:
-        self.network, self.epochs, self.ranks = network, epochs, network.replicas.ranks
-        self._optimizer, self._rates, self._on_steps = optimizer, scaling.rates, on_steps
-        self._keeps_predictions = keeps_predictions
-        self.may_replace_weights = bool(callbacks or optimizer.use_ema)
-        if network.model.metrics:
-            raise ConfigError(
-                f"A layer tracks the metric {network.model.metrics[0].name!r}, which nasrun would "
-                "not record. Declare metrics with problem.metrics."
-            )
-        size = min(scaling.batch_size, train.rows)
-        self.steps_per_epoch = -(-train.rows // size)
-        self.epochs_done = self._step = 0
-        self._diverged = False
-        self._layers = all_layers(network.model)
-        synchronise(self._layers, network.replicas)
-        if network.weights.buffers:
-            with network.sandbox:
-                optimizer.build(network.weights.buffers)
-        params = {"epochs": epochs, "steps": self.steps_per_epoch, "verbose": 0}
-        self.hooks = Hooks(callbacks, network, optimizer, params)
-        trainer = Steps(network, optimizer, corrects_momentum=self._rates.warms_up(0))
-        self._train = self._phase("train", train, trainer, size)
-        overlaps = rows_are_independent(self._layers, network.outputs, training=False)
-        validator = Steps(network, overlaps=overlaps)
-        self._valid = self._phase("test", valid, validator, scaling.batch_size)
+        self.network, self.ranks = network, network.replicas.ranks
+        self._task, self._batch_size, self._on_steps = task, scaling.batch_size, on_steps
+        recipe, settings = task.recipe, task.recipe.config.hyperparameters
+        self.may_replace_weights = bool(recipe.callbacks or recipe.optimizer.use_ema)
+        with network.sandbox:
+            self._optimizer = with_loss_scaling(recipe.optimizer, settings)
+            if network.weights.buffers:
+                self._optimizer.build(network.weights.buffers)
+        self._order = Order(seed, settings.shuffle_data)
+        source = task.training_source(self._order, scaling.batch_size)
+        steps_per_pass = math.ceil(source.rows / batch_size_for(source, scaling.batch_size))
+        self.clock = clock = Clock(settings, scaling.rates, steps_per_pass)
+        self.hooks = Hooks(recipe.callbacks, network, self._optimizer, clock)
+        trainer = Steps(network, self._optimizer, corrects_momentum=clock.is_warming_up)
+        self._train = Sweep(network, source, trainer, self._batch_size, on_steps, self.hooks, clock)
+        self._feed = self._train.feed(self._reweigh)
+        self._measuring: dict[str, Sweep] = {}
+        self.epochs_done, self._diverged = 0, False
 
     def begin(self, state: dict[str, Any] | None) -> None:
         """Begin the training, from the start or from a `state`."""
         for callback in self.hooks.callbacks:
             if isinstance(callback, TensorBoard) and callback.write_grads:
-                chunk = next(self._train.source.chunks(0, self._train.batcher.size))
-                callback.gradients = self._train.steps.gradient_probe(
-                    next(self._train.batcher(chunk))
-                )
+                batches = self._train.batcher(next(self._train.feed().read(0, 1)))
+                callback.gradients = self._train.steps.gradient_probe(next(batches))
+        if state and state["step"] > self.clock.steps:
+            raise ConfigError(f"{state['step']} steps are trained, so the budget cannot be lower.")
         if self.ranks.is_chief:
             continue_logs(self.hooks.callbacks, state["epochs"] if state else 0)
         self.network.follow_chief()
-        self.hooks.call("on_train_begin", self._planned_rate(0), {})
+        self.hooks.call("on_train_begin", {})
         if state is None:
             return
         self.epochs_done, self._diverged = state["epochs"], state["diverged"]
-        self._step = self.epochs_done * self.steps_per_epoch
+        self.clock.step, self._order.chances = state["step"], state["chances"]
+        self._train.steps.restore_memory(state["memory"])
         self.network.weights.restore(state["weights"])
         self.network.sandbox.restore(state["random"])
         self.hooks.restore(state["hooks"])
@@ -125,37 +98,44 @@ class Loop:
             variable.assign(value)
 
     def state(self) -> dict[str, Any]:
-        """Return all that the next epoch depends on. The data's order follows from its number."""
+        """Return all that the next epoch depends on. The data's order follows from the step."""
         return {
             "epochs": self.epochs_done,
             "diverged": self._diverged,
+            "step": self.clock.step,
+            "chances": self._order.chances,
+            "memory": self._memory,
             "weights": self.network.weights.snapshot(),
             "random": self.network.sandbox.state(),
             "hooks": self.hooks.state(),
             "optimizer": [variable.numpy() for variable in self._optimizer.variables],
         }
 
+    @property
+    def is_over(self) -> bool:
+        has_stopped = self.epochs_done > 0 and (self.hooks.stopped or self._diverged)
+        return has_stopped or self.clock.step >= self.clock.steps
+
     def __iter__(self) -> Iterator[Epoch]:
         """Yield each epoch until the last, a callback's stop, or a loss that is not finite."""
-        for index in range(self.epochs_done, self.epochs):
-            if index and (self.hooks.stopped or self._diverged):
-                return
-            started = time.perf_counter()
-            self.hooks.call("on_epoch_begin", self._planned_rate(0), index, {})
-            logs = self._sweep(self._train, index).logs()
+        clock = self.clock
+        while not self.is_over:
+            index, warming_up, started = self.epochs_done, clock.is_warming_up, time.perf_counter()
+            self.hooks.call("on_epoch_begin", index, {})
+            logs = self._train.run(self._feed, clock.step, clock.end_of_epoch).logs()
             check_in_step(self.ranks, logs["loss"], self.network.weights)
             self.network.follow_chief()  # a layer's own state, and rounding, may differ by rank
-            validation = self.validate()
-            logs |= {f"val_{name}": value for name, value in validation.logs().items()}
-            logs |= {"learning_rate": self._last_rate, "time": time.perf_counter() - started}
+            self._memory = self._train.steps.gather_memory()
+            if validation := self.validate():
+                logs |= {f"val_{name}": value for name, value in validation.logs().items()}
+            logs |= {"learning_rate": clock.last_rate, "time": time.perf_counter() - started}
             self.epochs_done, self._diverged = index + 1, not math.isfinite(logs["loss"])
-            yield Epoch(index, logs, validation, self._rates.warms_up(index))
+            yield Epoch(index, logs, validation, warming_up)
 
     def end_epoch(self, epoch: Epoch) -> Logs:
         """Show an epoch to the callbacks, and return its logs with what they added."""
         logs = dict(epoch.logs)
-        rate = self._planned_rate(-1)
-        self.hooks.call("on_epoch_end", rate, epoch.index, logs, warming_up=epoch.warming_up)
+        self.hooks.call("on_epoch_end", epoch.index, logs, warming_up=epoch.warming_up)
         return logs
 
     def end(self, logs: Logs) -> None:
@@ -163,80 +143,36 @@ class Loop:
         self.hooks.swap_back()
         if self._optimizer.built:
             self._optimizer.finalize_variable_values(self.network.weights.buffers)
-        self.hooks.call("on_train_end", self._planned_rate(-1), dict(logs))
+        self.hooks.call("on_train_end", dict(logs))
 
-    def validate(self) -> Measures:
-        """Measure the current weights on the validation set."""
-        self.hooks.call("on_test_begin", self._planned_rate(-1), {})
-        measures = self._sweep(self._valid, 0)
+    def validate(self) -> Measures | None:
+        """Measure the current weights on the validation set, if there is one."""
+        if VALID not in self._task.data.splits:
+            return None
+        self.hooks.call("on_test_begin", {})
+        sweep = self._sweep(VALID, on_steps=self._on_steps, hooks=self.hooks)
+        measures = sweep.measure(self._task.objective.needs_predictions)
         if self.hooks.listen_to("on_test_end"):
-            self.hooks.call("on_test_end", self._planned_rate(-1), measures.logs())
+            self.hooks.call("on_test_end", measures.logs())
         return measures
 
-    def _phase(self, name: str, source: Source, steps: Steps, size: int) -> _Phase:
-        training, outputs = name == "train", self.network.outputs
-        independent = rows_are_independent(self._layers, outputs, training)
-        if independent and not training and not self._is_hooked(name):
-            fitting = _VALIDATION_ACTIVATIONS // activations_per_row(self.network.model)
-            largest = max(size, min(fitting, _VALIDATION_ROWS))
-            size = -(-source.rows // -(-source.rows // largest))
-        size = min(size, source.rows)
-        pads = independent and source.rows % size > 0
-        part = Part(self.ranks.index, self.ranks.count, size)
-        return _Phase(name, source, Batcher(outputs, size, pads, training, part), steps)
+    def test(self) -> Logs:
+        """Measure the current weights on the test set, unseen by callbacks."""
+        return self._sweep(TEST).measure().logs()
 
-    def _sweep(self, phase: _Phase, epoch: int) -> Measures:
-        training, hooked = phase is self._train, self._is_hooked(phase.name)
-        size = phase.batcher.size * (1 if hooked else self._steps_per_chunk(phase))
-        measures = Measures(self.network.outputs, self._keeps_predictions and not training)
-        chunks = gathered_chunks(phase.source, epoch, size, phase.batcher.size, self.ranks)
-        for batch, chunk in enumerate(chunks):
-            if hooked:
-                rate = self._planned_rate(0 if training else -1)
-                self.hooks.call(f"on_{phase.name}_batch_begin", rate, batch, {})
-            self._run_chunk(phase, chunk, measures)
-            if hooked:
-                logs = measures.logs(running=True)
-                self.hooks.call(f"on_{phase.name}_batch_end", self._planned_rate(-1), batch, logs)
-            if training and ((hooked and self.hooks.stopped) or not measures.is_finite):
-                break
-        return measures
+    def _reweigh(self, number: int) -> None:
+        recipe = self._task.recipe
+        if number and (factor := recipe.config.hyperparameters.resample_factor) > 1:
+            measures = self._sweep(TRAIN, on_steps=self._on_steps).measure(keeps_predictions=True)
+            self._order.chances = self.ranks.from_chief(
+                lambda: chances_by_difficulty(measures, recipe.difficulty, factor)
+            )
 
-    def _run_chunk(self, phase: _Phase, chunk: Examples, measures: Measures) -> None:
-        predictions = []
-        for batches in phase.batcher(chunk):
-            losses, done = [], 0
-            while done < len(batches):
-                some = batches[done : done + min(self.ranks.exchange(phase.pace.steps))]
-                rates = self._take_rates(len(some)) if phase is self._train else None
-                with phase.pace.timing(len(some)):
-                    step_losses, predicted = phase.steps(some, rates)
-                losses.append(step_losses)
-                predictions.append(predicted)
-                done += len(some)
-                self._on_steps(0 if rates is None else len(some))
-            measures.add_losses(np.concatenate(losses), batches.rows)
-        joined = [np.concatenate(parts) for parts in zip(*predictions, strict=True)]
-        measures.add_predictions(chunk.truths, joined)
-
-    def _is_hooked(self, name: str) -> bool:
-        return self.hooks.listen_to(f"on_{name}_batch_begin", f"on_{name}_batch_end")
-
-    def _steps_per_chunk(self, phase: _Phase) -> int:
-        """Return how many batches to fetch at once. It is fixed, so that sums repeat exactly."""
-        size = phase.batcher.size
-        values = phase.source.row_size + 4 * sum(
-            math.prod(output.target.shape) for output in self.network.outputs
-        )
-        return min(max(1, _CHUNK_VALUES // (values * size)), _CHUNK_STEPS)
-
-    def _take_rates(self, count: int) -> Array:
-        steps = np.arange(self._step, self._step + count)
-        self._step += count
-        rates = self._rates.at(steps, self.steps_per_epoch) * self.hooks.rate_factor
-        self._last_rate = float(rates[-1])
-        return np.stack([rates, self._rates.momentum_correction(steps, self.steps_per_epoch)], 1)
-
-    def _planned_rate(self, offset: int) -> float:
-        """Return the planned rate of the next step (0), or of the last one (-1)."""
-        return float(self._rates.at(self._step + offset, self.steps_per_epoch))
+    def _sweep(self, split: str, **options: Any) -> Sweep:
+        if split not in self._measuring:
+            network, source = self.network, self._task.source(split, Order(), self._batch_size)
+            steps = Steps(
+                network, overlaps=rows_are_independent(network.layers, network.outputs, False)
+            )
+            self._measuring[split] = Sweep(network, source, steps, self._batch_size, **options)
+        return self._measuring[split]

@@ -12,16 +12,30 @@ from nasrun.errors import ConfigError, describe, suggest
 from nasrun.keywords import Keywords, keyword_parameters, name_of
 from nasrun.records import canonical
 from nasrun.training.specs import name_and_options
+from nasrun.training.tallies import DICE_SMOOTHING, soft_dice
+
+
+class SoftDice(keras.losses.Loss):
+    """One minus the soft Dice of each example. Keras's `Dice` is that of the whole batch."""
+
+    def __init__(self, smoothing: float = DICE_SMOOTHING) -> None:
+        super().__init__(name="soft_dice")
+        self._smoothing = smoothing
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return 1 - soft_dice(y_true, y_pred, keras.ops, self._smoothing)
+
 
 _CLASSES: dict[str, Any] = {
     canonical(name).lower(): cls
-    for name, cls in vars(keras.losses).items()
+    for name, cls in [*vars(keras.losses).items(), ("SoftDice", SoftDice)]
     if inspect.isclass(cls) and cls is not keras.losses.Loss
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 _SPARSE = tuple(cls for name, cls in _CLASSES.items() if name.startswith("sparse_"))
 _DIFFERENCES = {"mse", "mae", "huber", "log_cosh_error"}
 _ANY_SHAPE = {"circle", "ctc"}
+_OVERLAPS = {"dice", "soft_dice", "tversky"}
 _ACROSS_ROWS = {"dice", "tversky", *_ANY_SHAPE}
 
 
@@ -40,7 +54,11 @@ class Loss:
             return "sparse"
         if self.kind.startswith("categorical") or self.kind == "kl_divergence":
             return "sparse" if self.declared_sparse else "categorical"
-        binary = self.kind.startswith("binary") or self.kind in ("hinge", "squared_hinge")
+        binary = self.kind.startswith("binary") or self.kind in (
+            "hinge",
+            "squared_hinge",
+            "soft_dice",
+        )
         return "binary" if binary else None
 
     @property
@@ -49,7 +67,7 @@ class Loss:
 
     @property
     def needs_probabilities(self) -> bool:
-        probabilistic = "entropy" in self.kind or self.kind in ("kl_divergence", "dice", "tversky")
+        probabilistic = "entropy" in self.kind or self.kind in _OVERLAPS | {"kl_divergence"}
         return probabilistic and not self.from_logits
 
     @property
@@ -82,7 +100,9 @@ class Loss:
         try:
             if weights is not None:
                 missing = self._rank(target, predicted) - weights.shape.rank
-                weights = weights[(..., *[None] * missing)] if missing > 0 else weights
+                if missing < 0:
+                    raise ValueError("It gives one number a row, so positions cannot be weighted.")
+                weights = weights[(..., *[None] * missing)] if missing else weights
             return self.function(target, predicted, weights)
         except Exception as error:
             raise ConfigError(
@@ -91,7 +111,7 @@ class Loss:
             ) from error
 
     def _rank(self, target: Any, predicted: Any) -> int:
-        if self.is_mean_of_rows:
+        if self.is_mean_of_rows and self.kind != "soft_dice":
             return int(predicted.shape.rank) - 1
         rank = len(self.function.call(target, predicted).shape)
         if not rank:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -24,6 +24,7 @@ from nasrun.training.tallies import (
     Tally,
     WholeSetTally,
     as_tensors,
+    soft_dice,
 )
 
 RANK_METRICS = ("auroc", "aucpr")
@@ -78,6 +79,7 @@ _OF_CLASSES: dict[str, Callable[[Target], Tally]] = {
     "accuracy": lambda target: MeanTally(functools.partial(_is_right, target)),
     "balanced_accuracy": lambda target: RecallTally(target.kind == "binary"),
     "sparse_perplexity": lambda target: MeanTally(functools.partial(_surprise, target), np.exp),
+    "dice": lambda _: MeanTally(soft_dice),
     "auroc": lambda target: WholeSetTally(functools.partial(_rank_score, "auroc", target)),
     "aucpr": lambda target: WholeSetTally(functools.partial(_rank_score, "aucpr", target)),
 }
@@ -138,12 +140,14 @@ class Metric:
                 "have. Use 'acc', which suits every kind of label."
             )
 
-    def start(self, target: Target) -> Tally:
-        """Return an empty tally."""
+    def start(self, target: Target, call_own: Callable[[Any, Array, Array], Any]) -> Tally:
+        """Return an empty tally. `call_own` applies a user's function to all the rows."""
         metric = self.record.metric or ""
         if self.measure is None:
             return (_OF_VALUES | _OF_CLASSES)[metric](target)
         measure, arrange = self.measure, functools.partial(self._arrange, target)
+        if not isinstance(measure, keras.Metric) and not metric:
+            return WholeSetTally(lambda *rows: call_own(measure, *arrange(*rows)))
         if not isinstance(measure, keras.Metric):
             return WholeSetTally(lambda *rows: measure(*as_tensors(*arrange(*rows))))
         if metric in _F_SCORES and target.kind == "binary" and self._options["threshold"] is None:
@@ -171,6 +175,12 @@ class Metric:
 def resolve_metric(spec: Any) -> Metric:
     """Return the metric that a config names."""
     given, options = name_and_options(spec, "metric")
+    label = options.pop("record_as", None)
+    metric = _resolve(given, options)
+    return replace(metric, record=replace(metric.record, name=str(label))) if label else metric
+
+
+def _resolve(given: Any, options: dict[str, Any]) -> Metric:
     name = given if isinstance(given, str) else None
     if inspect.isfunction(given) and given in _KERAS_NAMES:
         name = given.__name__
@@ -187,7 +197,7 @@ def resolve_metric(spec: Any) -> Metric:
     except (TypeError, ValueError) as error:
         raise ConfigError(f"Cannot make the metric {name_of(given)}. {describe(error)}") from error
     if not callable(measure):
-        raise ConfigError(f"A metric is a name, a Keras metric or a function. Received: {spec!r}.")
+        raise ConfigError(f"A metric is a name, a Keras metric or a function. Received: {given!r}.")
     behind = canonical(name) if name else _KERAS_NAMES.get(type(measure))
     if isinstance(measure, keras.Loss):
         behind = _A_LOSS

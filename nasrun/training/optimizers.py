@@ -43,8 +43,8 @@ def optimizer_class(spec: Any) -> Any:
     return given
 
 
-def make_optimizer(settings: Hyperparameters) -> keras.Optimizer:
-    """Return a fresh optimizer."""
+def make_optimizer(settings: Hyperparameters, keywords: Keywords) -> keras.Optimizer:
+    """Return a fresh optimizer. Of a user's own hyperparameters, it takes those that are left."""
     cls = optimizer_class(settings.optimizer)
     _, options = name_and_options(settings.optimizer, "optimizer")
     if "learning_rate" in options:
@@ -58,10 +58,24 @@ def make_optimizer(settings: Hyperparameters) -> keras.Optimizer:
     for name in options:
         if name not in parameters and cls in _CLASSES.values():
             raise ConfigError(f"{cls.__name__} has no option {name!r}. {suggest(name, parameters)}")
+    left = Keywords(
+        {name: each for name, each in settings.own.items() if name not in keywords.taken}
+    )
+    options = left.bind(cls, options | {"learning_rate": settings.learning_rate})
+    keywords.taken += left.taken
+    if options.get("gradient_accumulation_steps") == 1:  # Keras refuses it, but a search needs it
+        del options["gradient_accumulation_steps"]
     try:
-        return cls(**Keywords({}).bind(cls, options | {"learning_rate": settings.learning_rate}))
+        return cls(**options)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"Cannot make the optimizer {cls.__name__}. {describe(error)}") from error
+
+
+def with_loss_scaling(optimizer: keras.Optimizer, settings: Hyperparameters) -> keras.Optimizer:
+    """In float16, small gradients would vanish. bfloat16 has the range of float32."""
+    if settings.precision != "float16" or optimizer.loss_scale_factor:
+        return optimizer
+    return keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=settings.loss_scale)
 
 
 def is_element_wise(optimizer: keras.Optimizer) -> bool:

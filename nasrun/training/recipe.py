@@ -9,13 +9,14 @@ from nasrun.data.loading import Loader
 from nasrun.errors import ConfigError
 from nasrun.keywords import Keywords, keyword_parameters
 from nasrun.objective import Objective, Penalties, parse_objective, refuse_loss_as
-from nasrun.records import Records
+from nasrun.records import Records, loss_names
 from nasrun.training.callback_specs import make_callbacks, resolve_monitor, split_off_warmup
 from nasrun.training.losses import Loss, resolve_loss
 from nasrun.training.metrics import Metric, resolve_metric
 from nasrun.training.optimizers import SHARED_OPTIONS, make_optimizer
 from nasrun.training.sampling import space_maker
 from nasrun.training.specs import by_output, is_keyed_by_output, keyed_by_output
+from nasrun.training.terms import Term
 
 _EVERY_OUTPUT = None
 
@@ -32,8 +33,10 @@ class Recipe:
             key: resolve_loss(spec, settings.label_smoothing, keywords)
             for key, spec in _keyed(keyed_by_output(config.loss)).items()
         }
+        self.terms = [Term(name, call, keywords) for name, call in config.loss_terms.items()]
         # The preprocessing is among them because it decides the units of the target.
-        places: list[tuple[str, ...]] = [("loss",), ("loss_weights",), ("preprocessing",)]
+        places: list[tuple[str, ...]] = [("loss",), ("loss_weights",), ("loss_terms",)]
+        places += [("preprocessing",)]
         places += [("hyperparameters", name) for name in ["label_smoothing", *keywords.taken]]
         self._loss_is_searched = any(config.is_searched(*place) for place in places)
         batched = None if settings.batch is None else not settings.batch
@@ -48,9 +51,14 @@ class Recipe:
             key: [resolve_metric(spec) for spec in _listed(specs)]
             for key, specs in _keyed(config.metrics).items()
         }
-        self.optimizer = make_optimizer(settings)
+        self.difficulty = settings.resample_by and _bound(
+            Call(func=settings.resample_by), keywords, 2
+        )
         self.callbacks, self.warmup = split_off_warmup(make_callbacks(settings, keywords), settings)
-        keywords.check_all_taken(Hyperparameters.keys())
+        self.optimizer = make_optimizer(settings, keywords)
+        keywords.check_all_taken(
+            [*Hyperparameters.keys(), *keyword_parameters(type(self.optimizer))]
+        )
         self._check_searched_are_used()
         objective, _ = self._read_history(self.records(None))
         self.penalties = Penalties.choose(objective, config.penalty)
@@ -66,14 +74,18 @@ class Recipe:
         """Return the metrics of each output."""
         return [metrics or [] for metrics in _spread(self._metrics, outputs, "metrics")]
 
-    def records(self, outputs: int | None) -> Records:
+    def records(self, outputs: int | None, validates: bool = True) -> Records:
         """Return the names that the history will have. `outputs` is None until the data tells."""
         metrics = self._metrics.values() if outputs is None else self.metrics(outputs)
-        return Records([[each.record for each in own] for own in metrics], outputs is None)
+        config, recorded = self.config, [[each.record for each in own] for own in metrics]
+        losses = loss_names(outputs or 1, [*config.loss_terms], config.hyperparameters.flood_level)
+        return Records(recorded, outputs is None, losses, validates)
 
-    def objective(self, outputs: int) -> Objective:
+    def objective(self, outputs: int, validates: bool) -> Objective:
         """Return the objective, and point the callbacks at the names that they monitor."""
-        objective, monitors = self._read_history(self.records(outputs))
+        objective, monitors = self._read_history(self.records(outputs, validates))
+        if objective.needs_predictions and not validates:
+            raise ConfigError("An objective with_pred needs a validation set.")
         for callback, monitor in zip(self.callbacks, monitors, strict=True):
             for name, value in monitor.items():
                 setattr(callback, name, value)
@@ -85,6 +97,10 @@ class Recipe:
             refuse_loss_as(
                 objective, "the loss itself is searched, or the preprocessing of its target"
             )
+        for name in ("flood_level", "resample_factor"):
+            is_training = objective.record and not objective.record.name.startswith("val_")
+            if is_training and self.config.is_searched("hyperparameters", name):
+                refuse_loss_as(objective, f"{name} is searched, which changes the training loss")
         return objective, [resolve_monitor(each, records, objective) for each in self.callbacks]
 
     def _check_searched_are_used(self) -> None:
@@ -96,6 +112,22 @@ class Recipe:
 
         options = keyword_parameters(type(self.optimizer))
         smooths = any("entropy" in loss.kind for loss in self._losses.values())
+        scales_loss = settings.precision == "float16" and not self.optimizer.loss_scale_factor
+        has_ratio = settings.base_batch_size or settings.lsr_learning_rate
+        has_ratio = has_ratio or searched("base_batch_size", "lsr_learning_rate")
+        rises = has_ratio or settings.warmup_from_zero or searched("warmup_from_zero")
+        if settings.warmup_steps and not rises:
+            raise ConfigError(
+                "warmup_steps is set, but nothing scales the rate. Add warmup_from_zero."
+            )
+        if (
+            settings.resample_by
+            and settings.resample_factor == 1
+            and not searched("resample_factor")
+        ):
+            raise ConfigError(
+                "resample_by is set, but resample_factor is 1, so nothing is resampled."
+            )
         reasons = {
             **{
                 name: f"{type(self.optimizer).__name__} has no such option"
@@ -107,8 +139,17 @@ class Recipe:
             "learning_rate": self.warmup is not None
             and not searched("callbacks")
             and "LearningRateWarmupCallback sets the rate; pass it as initial_lr",
-            "warmup_epochs": not (settings.warmup_lr or searched("warmup_lr"))
-            and "warmup_lr is off",
+            **dict.fromkeys(
+                ("warmup_epochs", "warmup_steps"),
+                not (settings.warms_up or searched("warmup_lr", "warmup_from_zero"))
+                and "warmup_lr is off",
+            ),
+            "loss_scale": not (scales_loss or searched("precision"))
+            and "the precision is not float16, or the optimizer has a loss_scale_factor",
+            "lr_scaling": not has_ratio and "nothing scales the rate",
+            "base_batch_size": settings.lr_scaling == "none"
+            and not searched("lr_scaling")
+            and "lr_scaling is none",
         }
         for name, reason in reasons.items():
             if reason and searched(name):

@@ -14,6 +14,7 @@ from nasrun.keywords import Keywords, keyword_parameters, name_of, takes_any_key
 from nasrun.machine import total_memory
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes
+from nasrun.search_spaces.graph.values import ValueNode
 
 MakeSpace = Callable[[Shapes, Shapes, int | None], SearchSpace]
 
@@ -41,7 +42,9 @@ def space_maker(func: Any, given: dict[str, Any], keywords: Keywords) -> MakeSpa
                 space = func(input_shape, output_shape, **seeded)
             if not isinstance(space, SearchSpace):
                 raise ConfigError(f"{name_of(func)} gave {space!r}, which is not a SearchSpace.")
-            if space.nodes == space.input_nodes:
+            if all(
+                node in space.input_nodes or isinstance(node, ValueNode) for node in space.nodes
+            ):
                 space.build()
         except NasrunError:
             raise
@@ -53,13 +56,17 @@ def space_maker(func: Any, given: dict[str, Any], keywords: Keywords) -> MakeSpa
 
 
 def sample_model(
-    space: SearchSpace, arch_seq: Sequence[int], seed: int, check: Callable[[keras.Model], None]
+    space: SearchSpace,
+    arch_seq: Sequence[int],
+    seed: int,
+    precision: str,
+    check: Callable[[keras.Model], None],
 ) -> keras.Model:
     """Return the model, after `check` has seen it with no weight allocated yet."""
     with Sandbox(seed):
         try:
             with keras.StatelessScope(initialize_variables=False) as scope:
-                model = space.sample(arch_seq)
+                model = _sample(space, arch_seq, precision)
         except ArchitectureError as error:
             if "stateless scope" not in str(error):
                 raise
@@ -71,8 +78,24 @@ def sample_model(
                 return model
     # A layer gave its weights values, as a pretrained one does. That needs real variables.
     with Sandbox(seed):
-        model = space.sample(arch_seq)
+        model = _sample(space, arch_seq, precision)
     check(model)
+    return model
+
+
+def _sample(space: SearchSpace, arch_seq: Sequence[int], precision: str) -> keras.Model:
+    if precision == "float32":
+        return space.sample(arch_seq)
+    keras.config.set_dtype_policy(f"mixed_{precision}")  # it ends with the sandbox
+    model = space.sample(arch_seq)
+    # Predictions of three digits would limit the score, so the head stays in float32.
+    tensors = list(model.outputs)
+    while tensors:
+        layer, inputs = internals.producer(tensors.pop())
+        if isinstance(layer, keras.Layer):
+            for each in [layer, *internals.nested_layers(layer)]:
+                each.dtype_policy = "float32"
+            tensors += [] if layer.weights else inputs
     return model
 
 

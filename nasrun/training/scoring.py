@@ -22,6 +22,7 @@ class Outcome:
     traceback: str | None = None
     best_epoch: int | None = None
     history: History = field(default_factory=dict)
+    test: Logs = field(default_factory=dict)
 
 
 class Scorer:
@@ -71,15 +72,20 @@ class Scorer:
         elif (known := self._epoch_of_weights.get(self._fingerprint())) is None:
             # No epoch had these weights, as with an average: the score must be their own.
             self._validation = self._loop.validate()
-            logs = self._validation.logs()
+            logs = self._validation.logs() if self._validation else {}
             self._record(last, {f"val_{name}": value for name, value in logs.items()})
-            if not self._validation.is_finite:
+            if self._validation and not self._validation.is_finite:
                 self._finite_epochs.discard(last)
         elif known != last:
             index, self._validation = known, None
         self._conclude(
             "ok", index, self._value(index) if index in self._finite_epochs else math.nan
         )
+
+    @property
+    def is_at_its_best(self) -> bool:
+        """Whether the objective has picked the latest epoch as its extreme one."""
+        return self._best is not None and self._best[0] == self._loop.epochs_done - 1
 
     def state(self) -> dict[str, Any]:
         return {
@@ -124,7 +130,7 @@ class Scorer:
         predictions = {}
         if self._objective.needs_predictions:
             self._validation = self._validation or self._loop.validate()
-            predictions = self._validation.predictions()
+            predictions = self._validation.predictions() if self._validation else {}
         history = self._outcome.history | predictions
         return self._loop.ranks.from_chief(lambda: self._objective.value(history, index))
 

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from nasrun.data.arrays import Array
 
+DICE_SMOOTHING = 0.01
+
 
 class Tally(Protocol):
     """One metric of one pass over the data."""
@@ -124,6 +126,16 @@ class KerasTally:
 
     def result(self) -> float:
         return float(np.mean(self._metric.stateless_result(self._state), dtype=np.float64))
+
+
+def soft_dice(truth: Any, predicted: Any, ops: Any = np, smoothing: float = DICE_SMOOTHING) -> Any:
+    """Return each example's Dice, in NumPy's or Keras's `ops`."""
+    axes = tuple(range(1, len(truth.shape)))
+    overlap, mass = (
+        ops.sum(truth * predicted, axes),
+        ops.sum(truth, axes) + ops.sum(predicted, axes),
+    )
+    return (2 * overlap + smoothing) / (mass + smoothing)
 
 
 def as_tensors(*arrays: Array) -> list[Any]:

@@ -7,10 +7,11 @@ from typing import Any
 import keras
 
 from nasrun.data.augmentation import AugmentedSource
-from nasrun.data.dataset import Dataset
+from nasrun.data.blocks import ArraySplit
+from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset
 from nasrun.data.loading import DATA_SEED
-from nasrun.data.sources import Source
-from nasrun.data.targets import read_target
+from nasrun.data.sources import Order, Source
+from nasrun.data.targets import check_labels_are_known, read_target
 from nasrun.errors import ConfigError, DataError
 from nasrun.objective import Objective, refuse_loss_as
 from nasrun.records import output_name
@@ -42,13 +43,16 @@ class Task:
             refuse_loss_as(self.objective, "the head is searched, and only a linear one scales it")
         return space
 
-    def sources(self, seed: int) -> tuple[Source, Source]:
-        """Return the training and the validation source."""
-        shuffles = self.recipe.config.hyperparameters.shuffle_data
-        train, valid = self.data.sources([each.target for each in self.outputs], seed, shuffles)
-        if self.recipe.augment:
-            train = AugmentedSource(train, self.recipe.augment, seed)
-        return train, valid
+    def source(self, split: str, order: Order, batch: int) -> Source:
+        return self.data.source(split, [each.target for each in self.outputs], order, batch)
+
+    def training_source(self, order: Order, batch: int) -> Source:
+        source, augment = self.source(TRAIN, order, batch), self.recipe.augment
+        return AugmentedSource(source, augment, order.seed) if augment else source
+
+    def some_chunks(self) -> list[Any]:
+        """Return two chunks of each input, if the data is sequences."""
+        return next(self.source(TRAIN, Order(), 2).chunks(0, 2)).inputs if self.data.chunk else []
 
     def outputs_for(self, model: keras.Model) -> list[Output]:
         """Return the outputs, with a scaler where the target and the model's head allow one."""
@@ -68,27 +72,35 @@ class Task:
 
 def make_task(recipe: Recipe, data: Dataset) -> Task:
     """Find out what each target is, and check the losses and metrics against it."""
-    sample, config = data.surveys[0].sample, recipe.config
+    sample, config = data.sample, recipe.config
     count = len(sample.targets)
-    objective = recipe.objective(count)
+    objective = recipe.objective(count, VALID in data.splits)
+    if config.hyperparameters.resample_factor > 1 and not isinstance(
+        data.splits[TRAIN], ArraySplit
+    ):
+        raise ConfigError("A stream cannot be resampled. If it fits in memory, set cache_data.")
     losses, metrics = recipe.losses(count), recipe.metrics(count)
     loss_weights = _loss_weights(config.loss_weights, count)
     class_weights = _class_weights(config.class_weights, count)
     outputs = []
     for index, loss in enumerate(losses):
-        summaries = [survey.targets[index] for survey in data.surveys]
+        summaries = [survey.targets[index] for survey in data.seen]
         classifies = any(metric.classifies for metric in metrics[index])
         # Under a fixed loss for values, a metric must not turn ratings into one-hot rows.
         open_minded = not loss.kind or config.is_searched("loss")
         target = read_target(sample.targets[index], summaries, loss.labels, classifies, open_minded)
         target = replace(target, link=loss.link)
+        if TEST in data.surveys:
+            check_labels_are_known(target, data.surveys[TEST].targets[index])
         for metric in metrics[index]:
             metric.check_fits(target)
-            if metric.record.metric in RANK_METRICS and not summaries[1].varies:
-                raise DataError(f"{metric.record.name} needs two classes in {summaries[1].name}.")
+            if metric.record.metric in RANK_METRICS and not summaries[-1].varies:
+                raise DataError(f"{metric.record.name} needs two classes in {summaries[-1].name}.")
         weights = read_class_weights(class_weights[index], target, output_name(index))
         outputs.append(Output(target, loss, loss_weights[index], weights, metrics[index]))
-    inputs, targets = data.input_shapes, [output.target.shape for output in outputs]
+    time: Any = (None,) if data.chunk else ()
+    inputs = [time + shape for shape in data.input_shapes]
+    targets = [time + output.target.shape for output in outputs]
     return Task(
         recipe,
         data,

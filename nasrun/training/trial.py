@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from nasrun.artifacts.model import save_model, write_summary
+from nasrun.data.dataset import TRAIN
 from nasrun.distribution.replicas import Replicas
 from nasrun.errors import (
     ArchitectureError,
@@ -20,21 +21,18 @@ from nasrun.errors import (
     TooLargeError,
     describe,
 )
-from nasrun.result import AfterWarmup, EpochHook, Status
-from nasrun.sandbox import Sandbox
+from nasrun.result import EpochHook, Pruner, Status
 from nasrun.search_spaces.graph.space import SearchSpace, has_fixed_outputs
 from nasrun.training.checkpointing import Checkpointer
 from nasrun.training.heads import check_heads
 from nasrun.training.ledger import Ledger
 from nasrun.training.loop import Loop
-from nasrun.training.optimizers import is_element_wise
+from nasrun.training.network import Network
 from nasrun.training.pace import Deadline
 from nasrun.training.progress import TrialProgress
 from nasrun.training.sampling import check_size, sample_model
 from nasrun.training.scoring import Scorer
-from nasrun.training.steps import Network
 from nasrun.training.task import Task
-from nasrun.training.weights import Weights
 
 _STATUSES: dict[type[BaseException], Status] = {
     ArchitectureError: "unbuildable",
@@ -64,6 +62,7 @@ class Trial:
     should_prune: EpochHook | None
     on_progress: Callable[[], None]
     _network: Network = field(init=False)
+    _loop: Loop = field(init=False)
     _is_asking: bool = field(default=False, init=False)
 
     def run(self) -> None:
@@ -88,50 +87,53 @@ class Trial:
             network.weights.copy_to_model()
             targets = [output.target for output in network.outputs]
             trouble = save_model(self.ledger.directory, network.model, self.task.data, targets)
-            self.ledger.outcome.error = (
-                " ".join(filter(None, [self.ledger.outcome.error, trouble])) or None
-            )
+            self._note(trouble)
+
+    def test(self) -> None:
+        """Measure the test set. Whatever goes wrong with that, the status and the score stand."""
+        try:
+            with self.replicas.ranks.together():
+                self.ledger.outcome.test = self._loop.test()
+        except Exception as error:
+            self._note(f"The test set could not be measured. {describe(error)}")
+
+    def _note(self, trouble: str) -> None:
+        outcome = self.ledger.outcome
+        outcome.error = " ".join(filter(None, [outcome.error, trouble])) or None
 
     def _sample(self) -> keras.Model:
+        data, precision = self.task.data, self.task.recipe.config.hyperparameters.precision
+
         def check(model: keras.Model) -> None:
             self.ledger.outcome.history["n_parameters"] = int(model.count_params())
             self.on_progress()
             if self.ledger.directory:
                 write_summary(self.ledger.directory, model)
-            rows = min(self.ledger.scaling.batch_size, self.task.data.surveys[0].rows)
+            rows = min(self.ledger.scaling.batch_size * (data.chunk or 1), data.surveys[TRAIN].rows)
             rows = -(-rows // self.replicas.ranks.count)
             check_size(model, self.task.recipe.config.limits, rows, self.replicas.local_count)
 
         with self.replicas.strategy.scope():
-            model = sample_model(self.space, self.ledger.arch_seq, self.ledger.seed, check)
-        check_heads(model, self.task.outputs, has_fixed_outputs(self.space), self.space.size == 1)
+            model = sample_model(
+                self.space, self.ledger.arch_seq, self.ledger.seed, precision, check
+            )
+        fixed, only = has_fixed_outputs(self.space), self.space.size == 1
+        check_heads(model, self.task.outputs, fixed, only, in_time=bool(data.chunk))
         return model
 
     def _train(self, model: keras.Model) -> None:
         recipe, settings = self.task.recipe, self.task.recipe.config.hyperparameters
-        sandbox = Sandbox(self.ledger.seed, 1)
-        with sandbox:
-            weights = Weights(model, sandbox.seed_generator, is_element_wise(recipe.optimizer))
-        self._network = Network(
-            model, self.task.outputs_for(model), weights, self.replicas, sandbox
-        )
+        self._network = Network(model, self.task, self.replicas, self.ledger.seed)
 
         def on_steps(steps: int) -> None:
             progress.advance(steps)
             self.deadline.check()
 
-        loop = Loop(
-            self._network,
-            *self.task.sources(self.ledger.seed),
-            recipe.optimizer,
-            self.ledger.scaling,
-            recipe.callbacks,
-            settings.num_epochs,
-            self.task.objective.needs_predictions,
-            on_steps,
+        loop = self._loop = Loop(
+            self._network, self.task, self.ledger.scaling, self.ledger.seed, on_steps
         )
         verbose = bool(settings.verbose or recipe.config.verbose) and loop.ranks.is_chief
-        with TrialProgress(verbose, loop.epochs, loop.epochs * loop.steps_per_epoch) as progress:
+        with TrialProgress(verbose, loop.clock.epochs, loop.clock.steps) as progress:
             try:
                 self._run_epochs(loop, progress)
             except BaseException:
@@ -141,18 +143,20 @@ class Trial:
     def _run_epochs(self, loop: Loop, progress: TrialProgress) -> None:
         scorer = Scorer(loop, self.task.objective, self.ledger.outcome)
         checkpointer = Checkpointer(self.ledger.directory, loop, scorer)
-        checkpointer.begin()
-        progress.advance(loop.epochs_done * loop.steps_per_epoch)
-        asks, asks_in_warmup = loop.ranks.from_chief(
-            lambda: (self.should_prune is not None, not isinstance(self.should_prune, AfterWarmup))
+        checkpointer.begin(from_best=self.task.recipe.config.resume == "best")
+        progress.advance(loop.clock.step)
+        pruner = self.should_prune if isinstance(self.should_prune, Pruner) else None
+        asks, spares, is_final = loop.ranks.from_chief(
+            lambda: (self.should_prune is not None, bool(pruner), pruner and pruner.is_final)
         )
         for epoch in loop:
             scorer.note(epoch)
             progress.show_epoch(epoch.index, epoch.logs)
-            checkpointer.save_if_due()
+            checkpointer.note_epoch()
             self.on_progress()
-            is_due = asks and epoch.is_finite and (asks_in_warmup or not epoch.warming_up)
-            if is_due and self._prunes(epoch.index, scorer) and not epoch.warming_up:
+            is_safe = epoch.warming_up or (spares and loop.is_over)
+            is_due = asks and epoch.is_finite and not (is_safe and is_final)
+            if is_due and self._prunes(epoch.index, scorer) and not is_safe:
                 checkpointer.save()
                 scorer.prune()
                 return

@@ -53,7 +53,7 @@ def _shapes_of(recipe: Recipe, data: Dataset) -> list[Shapes]:
 def _enlarged(shapes: Shapes) -> Any:
     if isinstance(shapes, list):
         return [_enlarged(shape) for shape in (*shapes, shapes[0])]
-    return tuple(4 * size + 1 for size in shapes)
+    return tuple(size and 4 * size + 1 for size in shapes)
 
 
 def _keywords(recipe: Recipe) -> str:

@@ -16,7 +16,7 @@ class Backend(Protocol):
 
     n: int
 
-    def make_job(self, config: dict[str, Any], asks: bool) -> Any:
+    def make_job(self, config: dict[str, Any], asks: str) -> Any:
         """Return what `Evaluate` takes, from the config as it is now."""
 
     def serve(self, index: int, tasks: Iterator[Task]) -> None:

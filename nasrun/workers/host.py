@@ -14,7 +14,7 @@ from nasrun.data.dataset import Dataset
 from nasrun.data.loading import Loader
 from nasrun.errors import ConfigError, describe
 from nasrun.evaluation import Host, evaluate_on
-from nasrun.result import Result
+from nasrun.result import Pruner, Result
 from nasrun.training.ledger import Ledger
 from nasrun.workers.jobs import Errand, Job
 from nasrun.workers.sharing import Packer, Parcel
@@ -39,12 +39,17 @@ class WorkerHost(Host):
                 raise ConfigError(f"A worker cannot read the config. {describe(error)}") from error
             if isinstance(job, Errand):
                 return config()
-            return evaluate_on(self, config, self._ask if job.asks else None)
+            on_epoch = Pruner(self._ask) if job.asks == "pruner" else self._ask
+            return evaluate_on(self, config, on_epoch if job.asks else None)
         finally:
             self._channel.send(("done", None))
 
     def report(self, ledger: Ledger) -> None:
         self._channel.send(("progress", (ledger.result(), ledger.recipe.config.limits)))
+
+    def begin_test(self, ledger: Ledger) -> None:
+        self._channel.send(("stage", "testing"))
+        self.report(ledger)
 
     def open_folder(self, settings: Config) -> contextlib.AbstractContextManager[TrialFolder]:
         if self._job.folder is None:
@@ -87,7 +92,7 @@ class WorkerHost(Host):
 
 def pack_data(packer: Packer, data: Dataset) -> Parcel | None:
     """Return the data for other workers, or None if each must load it by itself."""
-    if not all(isinstance(split, ArraySplit) for split in data.splits):
+    if not all(isinstance(split, ArraySplit) for split in data.splits.values()):
         return None
     try:
         return packer.pack(data)

@@ -20,13 +20,13 @@ class Job:
     """One evaluation.
 
     Attributes:
-        asks: Whether the parent has an `on_epoch` to answer after each epoch.
+        asks: The kind of the parent's `on_epoch`, if it has one.
         data_key: The name of data that was loaded on another machine.
         folder: Stands in for a trial's folder that was claimed on another machine.
     """
 
     config: Parcel
-    asks: bool
+    asks: str
     data_key: str = ""
     folder: Path | None = None
     directory: str = field(default_factory=os.getcwd)

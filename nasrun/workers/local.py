@@ -25,11 +25,11 @@ class LocalBackend:
         self._environments, self._aborted = environments(self.n, cores, gpus), aborted
         self._packer = Packer(scratch_folder())
 
-    def make_job(self, config: dict[str, Any], asks: bool) -> Job:
+    def make_job(self, config: dict[str, Any], asks: str) -> Job:
         return Job(pack_config(self._packer, config), asks)
 
     def make_errand(self, function: Callable[[], Any]) -> Errand:
-        return Errand(self._packer.pack(function), False)
+        return Errand(self._packer.pack(function), "")
 
     def serve(self, index: int, tasks: Iterator[Task]) -> None:
         environment = self._environments[index]

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from nasrun.config import ConfigLike, as_mapping
 from nasrun.errors import ConfigError, NasrunError, suggest
-from nasrun.result import EpochHook, Result, log_trouble
+from nasrun.result import EpochHook, Result, kind_of, log_trouble
 from nasrun.workers.backend import Backend, Evaluate, Task
 from nasrun.workers.local import LocalBackend
 
@@ -72,7 +72,7 @@ class Workers:
         with self._lock:
             if self._closed:
                 raise NasrunError("These workers are closed.")
-            job = self._backend.make_job(settings, on_epoch is not None)
+            job = self._backend.make_job(settings, kind_of(on_epoch))
             self._tasks.put(functools.partial(self._fulfil, future, job, on_epoch))
         return future
 

@@ -106,6 +106,7 @@ class Supervisor:
         except loky.BrokenProcessPool as error:
             raise _NotStartedError(_cause(error)) from error
         self._so_far: Result | None = None
+        self._stage = ""
         try:
             verdict = self._follow(future, on_epoch)
         except BaseException:
@@ -148,6 +149,7 @@ class Supervisor:
                 watchdog.limits = content[1]
             elif kind == "stage" and watchdog:
                 watchdog.enter(content)
+                self._stage = content
             elif kind == "epoch" and on_epoch:
                 answer = bool(on_epoch(*content))
                 with contextlib.suppress(OSError):
@@ -159,8 +161,10 @@ class Supervisor:
     def _failure(self, status: Status, error: str) -> Result:
         if self._so_far is None:
             raise _NotStartedError(error)
-        if self._so_far.status != "crashed":  # it was already scored and recorded
-            return self._so_far
+        if self._so_far.status != "crashed":
+            if self._stage != "testing" or self._so_far.test:  # it was scored and recorded
+                return self._so_far
+            status, error = self._so_far.status, f"The test set could not be measured. {error}"
         seconds = self._so_far.seconds + time.perf_counter() - self._reported
         result = dataclasses.replace(self._so_far, status=status, error=error, seconds=seconds)
         if result.directory:

@@ -7,6 +7,7 @@ from nasrun.drawing import draw
 from nasrun.errors import ConfigError
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, MimeNode, Node, OptionsNode, VariableNode
+from nasrun.search_spaces.graph.values import DependentNode
 
 Edge = tuple[Node, Node]
 _PICTURES = (".png", ".svg", ".pdf")
@@ -35,6 +36,9 @@ def _label(node: Node, decisions: list[VariableNode]) -> str:
         kinds = dict.fromkeys(str(op).split("(")[0] for op in node.ops)
         title = f"follows {number}" if decision is not node else f"{number}: {node.num_ops} options"
         text = f"{title}\n{' | '.join(kinds)}"
+    elif isinstance(node, DependentNode):
+        kind = str(node.resolve(dict.fromkeys(node.decisions, 0))).split("(")[0]
+        text = f"{kind}\nby {', '.join(each.name or '?' for each in node.decisions)}"
     else:
         text = str(node.op) if isinstance(node, ConstantNode) else "Mirror"
     return f"{node.name}\n{text}".strip()

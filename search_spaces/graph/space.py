@@ -15,6 +15,7 @@ from nasrun.search_spaces.graph.assembly import Input, assemble
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node, OptionsNode, VariableNode
 from nasrun.search_spaces.graph.operations import Linked, Operation, is_keras_layer, working_copy
+from nasrun.search_spaces.graph.values import ValueNode
 
 Shape = tuple[int, ...]
 Shapes = Shape | list[Shape]
@@ -103,6 +104,21 @@ class SearchSpace:
         """The number of different values that an `arch_seq` can take."""
         return math.prod(last + 1 for _, last in self.choices())
 
+    @property
+    def reference_arch_seq(self) -> list[int]:
+        """The `arch_seq` of the published network, if each decision has a `reference` value."""
+        indices = []
+        for node in self.variable_nodes:
+            if not isinstance(node, ValueNode) or node.reference is ...:
+                raise ConfigError(f"{type(self).__name__} has no reference network.")
+            if node.reference not in node.values:
+                raise ConfigError(
+                    f"The reference network's {node.name} is {node.reference!r}, which is not "
+                    f"among the options {node.values}."
+                )
+            indices.append(node.values.index(node.reference))
+        return indices
+
     def choices(self) -> list[tuple[int, int]]:
         """Return the lowest and the highest index of each decision."""
         for position, node in enumerate(self.variable_nodes):
@@ -163,6 +179,7 @@ class SearchSpace:
             given = self.output_node
             return list(given) if isinstance(given, Sequence) else [given]
         ends = [node for node, consumers in graph.consumers.items() if not consumers]
+        ends = [node for node in ends if not isinstance(node, ValueNode)]
         if len(ends) > len(shape_list(self.output_shape)):
             # A node that only an option which was not chosen would read is no output.
             unread = {source for source, _ in self._optional_edges()}

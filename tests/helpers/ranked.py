@@ -15,7 +15,7 @@ import problems
 import tensorflow as tf
 from problems import Dense, config, stack
 
-from nasrun import Problem, TFRecords, evaluate
+from nasrun import Problem, Sequences, TFRecords, evaluate
 from nasrun.search_spaces import operation
 
 SGD = {"optimizer": "sgd", "momentum": 0.9, "num_epochs": 3}
@@ -72,6 +72,20 @@ def restoring(folder):
     return config(hyperparameters=SGD | {"num_epochs": 9, "callbacks": callbacks})
 
 
+def recurrent(folder):
+    """There are two lanes, so a third rank has none. A term sees the gathered features."""
+
+    def sameness(inputs, features):
+        return keras.ops.square(keras.ops.mean(features[0]) - keras.ops.mean(inputs))
+
+    x = [np.random.default_rng(steps).normal(size=(steps, 2)) for steps in (9, 2, 5, 7)]
+    data = Sequences(x, [each.sum(axis=1) for each in x], chunk=3)
+    space = stack(operation(keras.layers.LSTM)(3, return_sequences=True, name="cell"), Dense(1))
+    settings = SGD | {"batch_size": 2, "steps_per_epoch": 3, "resample_factor": 2}
+    terms = {"same": {"func": sameness, "features": ["cell"]}}
+    return config((data, data), space=space, hyperparameters=settings, loss_terms=terms)
+
+
 def write_shards(folder):
     for shard, rows in enumerate(np.split(NUMBERED, np.cumsum(SHARDS[:-1]))):
         with tf.io.TFRecordWriter(str(folder / f"{shard}.tfrecord")) as writer:
@@ -93,7 +107,16 @@ def sharded(folder):
     return config(load_data={"func": load}, hyperparameters=SGD | {"batch_size": 64})
 
 
-LIKE_ONE_PROCESS = (plain, normalised, replicated, across_rows, generated, restoring, sharded)
+LIKE_ONE_PROCESS = (
+    plain,
+    normalised,
+    replicated,
+    across_rows,
+    generated,
+    restoring,
+    recurrent,
+    sharded,
+)
 
 
 def counted(folder):

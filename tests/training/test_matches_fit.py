@@ -278,3 +278,37 @@ def test_a_rate_scheduler_and_the_plateau_rule_act_as_in_fit():
         keras.callbacks.ReduceLROnPlateau(**plateau),
     ]
     fit_like(watch(settings), settings, sgd(), callbacks=callbacks)
+
+
+@pytest.mark.parametrize("sides", [(3, 2), (3, 2, 2)])
+def test_fused_batch_normalisation_matches(sides):
+    x = np.random.default_rng(0).normal(size=(60, *sides, 2))
+    data = split(x, x.reshape(60, -1)[:, :1], 48)
+    space = stack(
+        BatchNorm(momentum=0.99),
+        Dense(3, "tanh"),
+        BatchNorm(momentum=0.5),
+        operation(layers.Flatten)(),
+        Dense(1),
+    )
+    made = config(data, space=space, hyperparameters=STEADY | {"optimizer": "sgd", "num_epochs": 2})
+    fit_like(watch(made), made, keras.optimizers.SGD(0.01))
+
+
+def test_fused_batch_normalisation_finds_the_variance_far_from_zero():
+    x = np.random.default_rng(0).normal(1e4, 1, (16, 9, 9, 2)).astype("float32")
+    space = stack(BatchNorm(momentum=0.0), operation(layers.Flatten)(), Dense(1))
+    watched = Watched(config({"train": (x, x[:, 0, 0, 0])}, space=space, objective="r2"))
+    np.testing.assert_allclose(watched.final[3], x.var(axis=(0, 1, 2), dtype=float), rtol=1e-3)
+
+
+def test_fused_lstms_match():
+    x = np.random.default_rng(0).normal(size=(60, 5, 2))
+    cells = [operation(layers.LSTM)(4, return_sequences=each) for each in (True, False)]
+    settings = STEADY | {"optimizer": "sgd", "learning_rate": 0.2}
+    made = config(
+        split(x, x[:, :, :1].sum(axis=1), 48),
+        space=stack(*cells, Dense(1)),
+        hyperparameters=settings,
+    )
+    fit_like(watch(made), made, keras.optimizers.SGD(0.2))

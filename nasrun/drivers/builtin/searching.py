@@ -21,7 +21,7 @@ from nasrun.drivers.builtin.identity import identify
 from nasrun.drivers.builtin.journal import Journal, claim
 from nasrun.drivers.builtin.progress import SearchProgress
 from nasrun.drivers.builtin.warm_start import best_candidates
-from nasrun.drivers.pruning import reporting_to, sparing_the_last_epoch
+from nasrun.drivers.pruning import reporting_to
 from nasrun.errors import ConfigError, SearchError
 from nasrun.problem import Problem, prepare_elsewhere
 from nasrun.result import Result
@@ -182,9 +182,7 @@ class _Dispatcher:
                 "log_dir": self.journal.directory,
                 "job_id": job_id,
             }
-            future = self.pool.submit(
-                config, sparing_the_last_epoch(reporting_to(candidate.trial), config)
-            )
+            future = self.pool.submit(config, reporting_to(candidate.trial))
             self.running[future] = candidate, job_id, budget.elapsed
         return bool(self.running)
 

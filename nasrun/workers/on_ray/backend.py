@@ -51,7 +51,7 @@ class RayBackend:
             self.close()
             raise
 
-    def make_job(self, config: dict[str, Any], asks: bool) -> Any:
+    def make_job(self, config: dict[str, Any], asks: str) -> Any:
         try:
             return self._shipper.order(config, asks)
         except (ConfigError, DataError) as error:

@@ -33,7 +33,7 @@ class Shipment:
     config: Freight
     data_key: str
     data: Any
-    asks: bool
+    asks: str
     folder: Files | None = None
 
 

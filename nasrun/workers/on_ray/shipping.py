@@ -43,7 +43,7 @@ class Shipper:
         self._data: dict[str, Any] = {}
         grow_gpu_memory()
 
-    def order(self, config: dict[str, Any], asks: bool) -> Order:
+    def order(self, config: dict[str, Any], asks: str) -> Order:
         if not config.get("resume"):  # so that a retry is the same trial
             config = {"seed": secrets.randbelow(2**31)} | config
         parcel = pack_config(self._packer, config, self._processes)

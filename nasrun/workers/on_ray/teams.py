@@ -85,7 +85,7 @@ class Team:
     def evaluate(self, shipment: Shipment, on_epoch: EpochHook) -> Ending:
         """Return how the trial ended. Afterwards the team may no longer be sound."""
         self.is_sound, has_begun = False, False
-        others = dataclasses.replace(shipment, asks=False, folder=None)
+        others = dataclasses.replace(shipment, asks="", folder=None)
         try:
             ray.get(self._started)
             ranks = enumerate(self._actors)
