@@ -15,11 +15,14 @@ from nasrun.cli.launcher import launch
 
 ROWS_PER_RANK, BATCH_PER_RANK, ROUNDS = 2560, 128, 3
 LARGE = 2**22
-# Three blocks: 32, 64 and 64 filters of 3x3, each with max pooling.
-ARCH_SEQ = [2, *(4, 0, 0, 1), *(8, 0, 0, 1), *(8, 0, 0, 1), 1]
+# Three blocks of a convolution and max pooling.
+NETWORKS = {
+    "32, 64 and 64 filters of 3x3": [2, *(4, 0, 0, 1), *(8, 0, 0, 1), *(8, 0, 0, 1), 1],
+    "64 filters of 5x5": [2, *(10, 0, 0, 1) * 3, 1],
+}
 
 
-def train(ranks: int) -> dict[str, float]:
+def train(ranks: int, arch_seq: list[int]) -> dict[str, float]:
     """Each rank gets the same work, however many there are."""
     import nasrun
 
@@ -31,11 +34,11 @@ def train(ranks: int) -> dict[str, float]:
     problem = nasrun.Problem(seed=0)
     problem.load_data(lambda: splits)
     problem.search_space("nasrun.search_spaces.ConvSpace", regression=False, num_blocks=3)
-    problem.hyperparameters(batch_size=BATCH_PER_RANK, lsr_batch_size=True, num_epochs=5)
+    problem.hyperparameters(batch_size=BATCH_PER_RANK, lsr_batch_size=True, num_epochs=4)
     problem.loss("categorical_crossentropy")
     problem.objective("-val_loss")
     strategy = "multi_worker" if ranks > 1 else "mirrored"
-    result = nasrun.evaluate(problem.gen_config(ARCH_SEQ) | {"strategy": strategy})
+    result = nasrun.evaluate(problem.gen_config(arch_seq) | {"strategy": strategy})
     epoch = statistics.median(result.history["time"][1:])  # the first is mostly tracing
     return {
         "step_ms": 1000 * epoch * BATCH_PER_RANK / ROWS_PER_RANK,
@@ -60,9 +63,9 @@ def time_sums() -> dict[str, float]:
     return found
 
 
-def measure(ranks: int) -> dict[str, float]:
+def measure(ranks: int, network: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, __file__, str(ranks), f"{folder}/found"]
+        command = [sys.executable, __file__, str(ranks), network, f"{folder}/found"]
         if ranks > 1:
             launch(command, ranks)
         else:
@@ -72,13 +75,12 @@ def measure(ranks: int) -> dict[str, float]:
 
 
 def main() -> None:
-    rounds = [(measure(1), measure(2)) for _ in range(ROUNDS)]
-    efficiencies = [one["step_ms"] / two["step_ms"] for one, two in rounds]
-    print("efficiency:", *(f"{each:.1%}" for each in efficiencies))
-    for ranks, runs in enumerate(zip(*rounds, strict=True), 1):
-        print(
-            ranks, {key: round(statistics.median(run[key] for run in runs), 2) for key in runs[0]}
-        )
+    for network in NETWORKS:
+        rounds = [(measure(1, network), measure(2, network)) for _ in range(ROUNDS)]
+        print(network, *(f"{one['step_ms'] / two['step_ms']:.1%}" for one, two in rounds))
+        for ranks, runs in enumerate(zip(*rounds, strict=True), 1):
+            medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+            print(f"  {ranks}:", *(f"{key} {value:.1f}" for key, value in medians.items()))
     print(f"The large sum has {4 * LARGE:,} bytes.")
 
 
@@ -87,4 +89,5 @@ if __name__ == "__main__":
         main()
     else:
         count = int(sys.argv[1])
-        Path(sys.argv[2]).write_text(json.dumps(train(count) | (time_sums() if count > 1 else {})))
+        found = train(count, NETWORKS[sys.argv[2]]) | (time_sums() if count > 1 else {})
+        Path(sys.argv[3]).write_text(json.dumps(found))

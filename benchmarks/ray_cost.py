@@ -13,7 +13,7 @@ from workload import digits_config
 from nasrun import Workers
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
-TRIALS = 24
+TRIALS = 20
 CASES = {"bare": (False, False), "with a folder": (True, False), "and on_epoch": (True, True)}
 
 
@@ -21,7 +21,8 @@ def measure() -> None:
     import on_ray
 
     on_ray.start_cluster(2)
-    with Workers(1) as local, Workers(1, "ray", cpus=2) as remote:
+    # Trials run one at a time, each on one core.
+    with Workers(2) as local, Workers(2, "ray") as remote:
         for label, (saves, asks) in CASES.items():
             seconds: dict[Workers, list[tuple[float, float, float]]] = {local: [], remote: []}
             for seed in range(TRIALS):

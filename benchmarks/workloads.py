@@ -20,7 +20,7 @@ from engines.serving import memory
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SIZES = {"distmis": {}, "cosmoflow": {}, "frnn": {}, "recce": {"images": 3200}}
-EPOCHS = 3
+EPOCHS = 8
 
 
 def plain_config(name: str) -> tuple[dict[str, Any], Any, Any]:
@@ -114,7 +114,7 @@ def with_terms(model: Any, recce: Any) -> Any:
     names = ("reconstruction", "embedding", "decoder_1", "decoder_2")
 
     class WithTerms(keras.Model):
-        def compute_loss(self, x: Any, y: Any, y_pred: Any, **_: Any) -> Any:
+        def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any) -> Any:
             terms = recce.reconstruction_error(x, y, y_pred[1:2]) + recce.contrast(y, y_pred[2:])
             return self.loss(y, y_pred[0]) + 0.1 * terms
 

@@ -32,7 +32,7 @@ class Collectives:
     def __init__(self, cluster: Cluster) -> None:
         self._rank, self._count = cluster.rank, len(cluster.addresses)
         self.next_key = _FIRST_KEY + _MESSAGE_KEYS
-        self.has_own_threads = _share_threads(cluster.ranks_on_this_host)
+        _share_threads(cluster.ranks_on_this_host)
         grow_gpu_memory()
         internals.prepare_for_cluster(self._rank, self._count, SECONDS_TO_JOIN, SECONDS_OF_SILENCE)
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
@@ -100,10 +100,9 @@ def pin_threads(cores: list[int]) -> None:
             os.sched_setaffinity(thread.id, cores)
 
 
-def _share_threads(ranks_on_host: int) -> bool:
-    """Take an equal share of the host's cores. Return False if TensorFlow has already started."""
-    threading = tf.config.threading
-    if os.environ.get("TF_NUM_INTRAOP_THREADS") or threading.get_intra_op_parallelism_threads():
-        return True
-    on_host = int(os.environ.get("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1)
-    return use_threads(max(1, min(loky.cpu_count(), on_host // ranks_on_host)))
+def _share_threads(ranks_on_host: int) -> None:
+    """Take an equal share of the host's cores, unless someone has chosen a number."""
+    chosen = tf.config.threading.get_intra_op_parallelism_threads()
+    if not (chosen or os.environ.get("TF_NUM_INTRAOP_THREADS")):
+        on_host = int(os.environ.get("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1)
+        use_threads(max(1, min(loky.cpu_count(), on_host // ranks_on_host)))

@@ -51,13 +51,10 @@ def grow_gpu_memory() -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
-def use_threads(count: int) -> bool:
-    """Give TensorFlow so many threads. Return False if it has already started with others."""
+def use_threads(count: int) -> None:
+    """Give TensorFlow so many threads, unless it has already started."""
     import tensorflow as tf
 
-    try:
+    with contextlib.suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(count)
         tf.config.threading.set_inter_op_parallelism_threads(count)
-    except RuntimeError:
-        return False
-    return True

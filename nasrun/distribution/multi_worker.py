@@ -44,9 +44,9 @@ class MultiWorker(Ranks):
             ) from error
         self._gpu_sharers = self._sharing(os.environ.get("CUDA_VISIBLE_DEVICES"))
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        sharers = self._sharing(cores)
-        if cores and not self._collectives.has_own_threads:
-            pin_threads(share_of(cores, *sharers))
+        place, sharers = self._sharing(cores)
+        if 1 < sharers <= len(cores):  # ranks that wander between cores lose a tenth of their speed
+            pin_threads(share_of(cores, place, sharers))
 
     def own_share(self, gpus: list[str]) -> list[str]:
         return share_of(gpus, *self._gpu_sharers)
