@@ -12,9 +12,12 @@ from peers import ENVIRONMENTS, HERE, python_of
 from nasrun import Problem, search
 
 VARIANTS = {
-    **{f"{name}, halving": (name, True) for name in ("random", "tpe", "evolution", "agebo")},
-    "tpe, median": ("tpe", optuna.pruners.MedianPruner()),
-    "tpe, no pruning": ("tpe", False),
+    **{
+        f"{name}, halving": (name, True)
+        for name in ("random", "tpe", "evolution", "agebo", "guided")
+    },
+    "guided, median": ("guided", optuna.pruners.MedianPruner()),
+    "guided, no pruning": ("guided", False),
 }
 
 
@@ -33,7 +36,7 @@ def diamonds() -> Problem:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     subprocess.run([python_of("data"), HERE / "datasets.py", ENVIRONMENTS], check=True)

@@ -9,6 +9,7 @@ from searches import CANDIDATES, small_problem
 from nasrun import ConfigError, DataError, Problem, Result
 from nasrun.drivers.builtin.algorithms import make_algorithm
 from nasrun.drivers.builtin.candidates import Candidates
+from nasrun.drivers.builtin.surrogate import Surrogate
 from nasrun.drivers.builtin.warm_start import best_candidates
 
 
@@ -47,7 +48,7 @@ def hill(config):
     return sum(config["arch_seq"]) - 3 * rate_error(config)
 
 
-@pytest.mark.parametrize("name", ["tpe", "evolution", "agebo"])
+@pytest.mark.parametrize("name", ["tpe", "evolution", "agebo", "guided"])
 def test_an_adaptive_algorithm_beats_chance(wide, name):
     ours, chance = (propose(wide, each, 120, hill)[-30:] for each in (name, "random"))
     assert np.mean([*map(hill, ours)]) > np.mean([*map(hill, chance)]) + 6
@@ -61,7 +62,7 @@ def test_a_child_differs_from_one_of_the_last_twenty_in_one_decision_at_most(wid
     assert min(nearest[:19]) > 1 >= max(nearest[19:])
 
 
-@pytest.mark.parametrize("name", ["random", "grid", "tpe", "evolution", "agebo"])
+@pytest.mark.parametrize("name", ["random", "grid", "tpe", "evolution", "agebo", "guided"])
 def test_every_algorithm_finds_each_allowed_candidate_once(name):
     configs = propose(small_problem(), name, 99)
     assert (
@@ -69,6 +70,16 @@ def test_every_algorithm_finds_each_allowed_candidate_once(name):
         == len({str([each["arch_seq"], each["hyperparameters"]]) for each in configs})
         == CANDIDATES
     )
+
+
+def test_guidance_learns_of_an_option_from_all_the_decisions_that_have_it():
+    """No tried network has a 3 in its last five places, so only the first five can tell."""
+    rng = np.random.default_rng(0)
+    tried = np.hstack([rng.integers(4, size=(30, 5)), rng.integers(3, size=(30, 5))])
+    candidates = np.array([[0] * 5 + [each] * 4 + [0] for each in (1, 3, 2)])
+    threes = (tried == 3).sum(axis=1)
+    assert Surrogate([4] * 10).most_promising(tried, threes, candidates) == 1
+    assert Surrogate([4] * 10).most_promising(tried, -threes, candidates) != 1
 
 
 def test_a_grid_needs_lists(wide):

@@ -34,7 +34,7 @@ def test_each_candidate_is_trained_once_and_then_the_search_ends(exhaustive):
 
 
 def test_results_csv_has_deephypers_columns(exhaustive):
-    table = pd.read_csv(exhaustive.directory / "results.csv", float_precision="round_trip")
+    table = pd.read_csv(exhaustive.directory / "results.csv", converters={"objective": float})
     assert list(table)[:7] == [*COLUMNS, "m:timestamp_submit", "m:timestamp_gather"]
     assert all(name.startswith("m:") for name in list(table)[7:])
     assert table.objective.tolist() == exhaustive.results.objective.tolist()
@@ -169,3 +169,27 @@ def test_a_warm_start_trains_the_old_best_again(tmp_path):
     ]
     assert table["p:momentum"][0] == 0.5
     assert not set(table.objective) & {0.5, 0.9}
+
+
+def test_a_search_that_has_not_imported_tensorflow_leaves_that_to_its_workers(tmp_path):
+    script = """
+import sys, numpy, nasrun
+x = numpy.random.default_rng(0).normal(size=(64, 3))
+for y in (x[:, 0] * numpy.nan, x[:, 0]):
+    problem = nasrun.Problem(seed=0)
+    problem.load_data(lambda: ((x, y), (x, y)))
+    problem.search_space("nasrun.search_spaces.OneLayerSpace")
+    problem.add_hyperparameter(["adam", "sgd"], "optimizer")
+    problem.loss("mse")
+    problem.objective("-val_loss")
+    try:
+        print(len(nasrun.search(problem, 3, workers=1, log_dir=sys.argv[1]).results))
+    except nasrun.DataError as error:
+        print("y_train" in str(error))
+print("tensorflow" in sys.modules)
+"""
+    assert mishaps.start(script, tmp_path / "runs").communicate()[0].split() == [
+        "True",
+        "3",
+        "False",
+    ]
