@@ -32,7 +32,7 @@ class ValueNode(VariableNode):
 
 
 class DependentNode(Node):
-    """A node whose operation is `make(*values)`, for the values chosen at some `ValueNode`s.
+    """A node whose operation is `make(*values)`, for the values chosen at some value nodes.
 
     Example:
         >>> from nasrun.search_spaces import SearchSpace, operation

@@ -14,7 +14,7 @@ import psutil
 import ray
 from ray.cluster_utils import Cluster
 
-PRIVATE = Path("/mnt")
+PRIVATE = Path(os.environ["RAY_TMPDIR"], "disk")
 """Each node, and the caller, has a disk of its own here."""
 
 _CLONE_NEWNS = 0x20000
@@ -24,6 +24,7 @@ _OPTIONS = {"num_gpus": 0, "include_dashboard": False, "object_store_memory": 2*
 def start_cluster(*cpus):
     """Start a head that runs no trial, and a node for each number. Return each node's process."""
     assert [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
+    PRIVATE.mkdir()
     cluster, nodes = Cluster(), []
     cluster.add_node(num_cpus=0, resources={"TPU": 0}, **_OPTIONS)
     for count in cpus:

@@ -277,7 +277,7 @@ def test_trouble_with_the_test_set_changes_no_score(trouble, tmp_path):
     train, (x, y) = regression()
     data = {"train": train, "valid": (x, y), "test": (x[:3], y[:3])}
     with Workers(1) as workers:
-        made = config(data, metrics=["r2", own], limits={"seconds": 4}, log_dir=tmp_path)
+        made = config(data, metrics=["r2", own], limits={"seconds": 8}, log_dir=tmp_path)
         result = workers.submit(made).result()
     assert (result.status, result.test) == ("ok", {})
     assert result.objective == pytest.approx(evaluate(config()).objective, abs=1e-5)

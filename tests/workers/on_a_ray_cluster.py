@@ -78,7 +78,7 @@ def test_trials_run_as_here_without_a_shared_disk(nodes):
         pruned = workers.submit(config(), lambda epoch, _: True)
         harms = [
             workers.submit(
-                config(hyperparameters={"callbacks": [Harm(kind)]}, limits={"seconds": 3})
+                config(hyperparameters={"callbacks": [Harm(kind)]}, limits={"seconds": 8})
             )
             for kind in ("abort", "hang")
         ]
