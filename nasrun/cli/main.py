@@ -186,6 +186,8 @@ def search(
     for name in declared.hyperparameter_names:
         if name in best.hyperparameters:
             print(f"{name}: {best.hyperparameters[name]}")
+    if best.test:
+        print("test:", *_listed(best.test), sep="  ")
     print(f"Report: {found.directory / 'report.html'}\nModel: {best.directory}")
     if table is not None:
         with _reporting_errors():

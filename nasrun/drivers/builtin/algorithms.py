@@ -100,8 +100,8 @@ class Evolution(Algorithm):
 class Guided(Algorithm):
     """Evolution that trains only the most promising of many children, as a surrogate judges them.
 
-    The children differ from their parents in few decisions or in many. Each hyperparameter is the
-    parent's, or now and then drawn anew.
+    The children differ from their parents in few decisions or in many. Each hyperparameter is that of
+    the best recent trial, or now and then drawn anew.
     """
 
     def __init__(
@@ -124,7 +124,7 @@ class Guided(Algorithm):
         rng, scores = self._rng, np.array([score for score, _ in self._recent])
         contests = rng.integers(len(scores), size=(_BROOD, max(3, len(scores) // 4)))
         parents = contests[np.arange(_BROOD), scores[contests].argmax(axis=1)]
-        parent, child = parents[0], {}
+        child = {}
         if self._names:
             tried = np.array(
                 [[each.get(name, 0) for name in self._names] for _, each in self._recent]
@@ -133,15 +133,14 @@ class Guided(Algorithm):
             brood = np.where(
                 changes, rng.integers(self._options, size=changes.shape), tried[parents]
             )
+            is_new = (brood[:, None] != tried).any(axis=2).all(axis=1)
+            brood = brood[is_new] if is_new.any() else brood
             place = self._surrogate.most_promising(tried, scores, brood)
-            parent, child = (
-                parents[place],
-                dict(zip(self._names, brood[place].tolist(), strict=True)),
-            )
-        others = {
-            name: value for name, value in self._recent[parent][1].items() if name not in child
-        }
-        kept = rng.random(len(others)) > 1 / (1 + len(others))
+            child = dict(zip(self._names, brood[place].tolist(), strict=True))
+        _, best = self._recent[int(scores.argmax())]
+        others = {name: value for name, value in best.items() if name not in child}
+        # A value drawn anew is mostly worse, and would be blamed on the architecture.
+        kept = rng.random(len(others)) > 1 / (len(others) + (4 if self._names else 1))
         return child | dict(itertools.compress(others.items(), kept))
 
 
