@@ -100,8 +100,8 @@ class Evolution(Algorithm):
 class Guided(Algorithm):
     """Evolution that trains only the most promising of many children, as a surrogate judges them.
 
-    The children differ from their parents in few decisions or in many. Each hyperparameter is that of
-    the best recent trial, or now and then drawn anew.
+    The children differ from their parents in few decisions or in many. Each hyperparameter is
+    that of the best recent trial, or now and then drawn anew.
     """
 
     def __init__(
