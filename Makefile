@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test lint docs wheel lowest benchmark
 
 demo: .venv/.run
 	@$(BIN)/python examples/demo.py
@@ -23,7 +23,18 @@ lint: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/sphinx-build -q -W -E docs build/html
 
-benchmark: $(BIN)/uv
+# The wheel is built from the sdist, so both must be whole.
+wheel: $(BIN)/uv
+	rm -rf build/dist && $(BIN)/uv build --quiet --python $(BIN)/python --out-dir build/dist
+	UV=$(abspath $(BIN))/uv .ci/try-install $(abspath $(BIN))/python $$PWD/build/dist/*.whl
+
+lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/lowest \
+		--resolution lowest-direct --editable '.[test]'
+	build/lowest/bin/pytest -q -n auto --maxprocesses 4
+
+benchmark: .venv/.test
 	$(BIN)/python benchmarks/evaluation.py
 
 $(BIN)/uv:

@@ -2,12 +2,11 @@
 
 import argparse
 import statistics
-import subprocess
 import tempfile
 
 import optuna
-from engines.serving import load
-from peers import ENVIRONMENTS, HERE, python_of
+from engines.tasks import load
+from peers import prepared_data
 
 from nasrun import Problem, search
 
@@ -23,7 +22,7 @@ VARIANTS = {
 
 def diamonds() -> Problem:
     problem = Problem()
-    data = load(str(ENVIRONMENTS / "diamonds.npz"))
+    data = load(prepared_data("diamonds"))
     problem.load_data(lambda: data)
     problem.search_space("nasrun.search_spaces.DenseSkipCoSpace")
     problem.add_hyperparameter((1e-4, 1e-2, "log-uniform"), "learning_rate")
@@ -39,7 +38,6 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    subprocess.run([python_of("data"), HERE / "datasets.py", ENVIRONMENTS], check=True)
     found = {label: [] for label in VARIANTS}
     for seed in range(options.seeds):
         for label, (algorithm, prune) in VARIANTS.items():

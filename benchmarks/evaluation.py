@@ -1,74 +1,95 @@
-"""Times whole evaluations of the same random networks in nasrun, DeepHyper 0.7 and Keras `fit`.
+"""Times nasrun, DeepHyper 0.7 and a tuned Keras `fit` on the same networks, and prints one table.
 
 Usage: make benchmark, or python benchmarks/evaluation.py --help
 """
 
 import argparse
+import collections
 import contextlib
 import random
+import re
 import statistics
-import subprocess
+import time
+import zlib
 from typing import Any
 
-from engines.serving import options_at_each_decision
-from peers import ENVIRONMENTS, HERE, Engine, python_of
+from cases import ALL, CASES, Case, case
+from memory import MemorySampler
+from peers import Engine, prepared_data, python_of
 
-ENGINES = {"nasrun": "nasrun", "deephyper": "DeepHyper 0.7", "keras": "tuned Keras `fit`"}
-IS_REGRESSION = {"digits": False, "diamonds": True}
-LAYERS = 10
-HYPERPARAMETERS = {"batch_size": 256, "learning_rate": 1e-3, "num_epochs": 20}
-
-
-def random_arch_seq(rng: random.Random) -> list[int]:
-    return [rng.randrange(options) for options in options_at_each_decision(LAYERS)]
+Answers = dict[str, dict[str, Any]]
+PEERS = {"deephyper": "DeepHyper", "keras": "fit"}
 
 
-def measure(data: str, names: list[str], count: int, seed: int) -> None:
-    """Let the engines take turns on each network, and print a row for each engine."""
-    rng, turns = random.Random(seed), random.Random(0)
-    answers: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+def request_of(row: Case, seed: int) -> dict[str, Any]:
+    """Each row has a network of its own, unless it shares a seed with another."""
+    own = zlib.crc32(f"{seed} {row.request.get('seed', row.label)}".encode()) // 2
+    return row.request | {"data": prepared_data(row.request["data"]), "seed": own}
+
+
+def from_cold(name: str, request: dict[str, Any]) -> dict[str, Any]:
+    started = time.perf_counter()
+    with (
+        Engine(name, for_ray=request.get("extra") == "Ray Tune") as engine,
+        MemorySampler(2, engine.pid) as memory,
+    ):
+        answer = engine.ask(request)
+        seconds = time.perf_counter() - started
+    return answer | {"seconds": seconds, "peak_mb": max(answer["peak_mb"], memory.peak_mb)}
+
+
+def print_row(row: Case, answers: Answers) -> None:
+    def each(key: str, form: str) -> list[str]:
+        values = [answers.get(name, {}).get(key) for name in ALL]
+        return ["-" if value is None else format(value, form) for value in values]
+
+    ratios = [f"{ratio(answers, name):.1f}" if name in answers else "-" for name in PEERS]
+    label = row.label if row.group == "dense" else f"{row.group}: {row.label}"
+    together = (" / ".join(each(*column)) for column in (("score", ".3f"), ("peak_mb", ".0f")))
+    print("|", " | ".join([label, *each("seconds", ".2f"), *ratios, *together]), "|", flush=True)
+
+
+def ratio(answers: Answers, peer: str) -> float:
+    return answers[peer]["seconds"] / answers["nasrun"]["seconds"]
+
+
+def measure(rows: list[Case], names: list[str], seed: int) -> None:
+    """Let the engines take turns on each row."""
+    turns, ratios = random.Random(0), collections.defaultdict(list)
     with contextlib.ExitStack() as stack:
-        engines = [stack.enter_context(Engine(name)) for name in names]
-        for trial in range(count):
-            request = {
-                "data": str(ENVIRONMENTS / f"{data}.npz"),
-                "regression": IS_REGRESSION[data],
-                "num_layers": LAYERS,
-                "hyperparameters": HYPERPARAMETERS,
-                "arch_seq": random_arch_seq(rng),
-                "seed": trial + 1,
+        warm = {name: stack.enter_context(Engine(name)) for name in names}
+        for engine in warm.values():
+            engine.ask(request_of(case("", "", data="classes-500-10", num_epochs=1), seed))
+        for row in rows:
+            request, taking_part = request_of(row, seed), [n for n in row.engines if n in names]
+            answers = {
+                name: from_cold(name, request) if row.is_cold else warm[name].ask(request)
+                for name in turns.sample(taking_part, len(taking_part))
             }
-            for engine in turns.sample(engines, len(engines)):
-                answers[engine.name].append(engine.ask(request))
-    totals = {name: sum(answer["seconds"] for answer in answers[name]) for name in names}
-    for engine in engines:
-        own = answers[engine.name]
-        print(
-            f"| {data} | {ENGINES[engine.name]} | {totals[engine.name] / count:.2f} "
-            f"| {totals[engine.name] / totals[names[0]]:.1f} "
-            f"| {statistics.median(answer['score'] for answer in own):.4f} "
-            f"| {own[-1]['peak_mb']:.0f} | {max(answer['private_mb'] for answer in own):.0f} "
-            f"| {engine.start_seconds:.1f} |",
-            flush=True,
-        )
+            print_row(row, answers)
+            for peer in answers.keys() & PEERS.keys():
+                ratios[row.group, PEERS[peer]].append(ratio(answers, peer))
+    print("\n| rows | peer | count | geometric mean | lowest |\n|---|---|--:|--:|--:|")
+    for (group, peer), own in sorted(ratios.items()):
+        mean = statistics.geometric_mean(own)
+        print(f"| {group} | {peer} | {len(own)} | {mean:.1f} | {min(own):.1f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", nargs="+", choices=IS_REGRESSION, default=list(IS_REGRESSION))
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--networks", type=int, default=16)
+    parser.add_argument("--only", default="", help="a pattern that 'group: label' must hold")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seed", type=int, default=2027, help="chooses the networks")
     options = parser.parse_args()
-    for name in options.engines:
+    names = ["nasrun", *options.peers]
+    for name in names:
         python_of(name)
-    subprocess.run([python_of("data"), HERE / "datasets.py", ENVIRONMENTS], check=True)
     print(
-        "| data | engine | seconds each | time / nasrun's | median score | peak MB | private MB "
-        "| import seconds |\n|---|---|--:|--:|--:|--:|--:|--:|"
+        "| case | seconds, nasrun | DeepHyper | `fit` | ratio, DeepHyper | `fit` | scores "
+        "| peak MB |\n|---|" + "--:|" * 7
     )
-    for data in options.data:
-        measure(data, options.engines, options.networks, options.seed)
+    rows = [row for row in CASES if re.search(options.only, f"{row.group}: {row.label}")]
+    measure(rows, names, options.seed)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,12 @@ import json
 import os
 import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
 from typing import Any, Self
 
-HERE = Path(__file__).parent
-ENVIRONMENTS = HERE / ".envs"
+HERE = Path(__file__).absolute().parent
+ENVIRONMENTS, HELPERS = HERE / ".envs", HERE.parent / "tests" / "helpers"
 
 # DeepHyper 0.7 needs Keras 2, and with it Python 3.11. uv finds or fetches that interpreter.
 REQUIREMENTS = {
@@ -17,16 +17,16 @@ REQUIREMENTS = {
         *("deephyper==0.7.0", "tensorflow==2.15.1", "tensorflow-probability==0.23"),
         *("networkx", "pydot", "ConfigSpace<1", "scikit-learn<1.5", "setuptools"),
     ],
-    "keras": ["tensorflow", "keras"],
     "optuna": ["tensorflow", "keras", "optuna"],
     "keras_tuner": ["tensorflow", "keras", "keras-tuner", "tensorboard"],
-    "nasrun": ["--editable", str(HERE.parent)],
+    "nasrun": ["--editable", f"{HERE.parent}[deephyper,ray,smac]"],
     "data": ["plotnine", "scikit-learn"],
 }
 
 
 def python_of(name: str) -> Path:
     """Return the interpreter of an environment, installing it on first use."""
+    name = "nasrun" if name == "keras" else name  # `fit` gets its networks from the same spaces
     home = ENVIRONMENTS / name
     python, stamp = home / "bin" / "python", home / "installed.json"
     project = (HERE.parent / "pyproject.toml").read_text() if name == "nasrun" else ""
@@ -41,34 +41,48 @@ def python_of(name: str) -> Path:
     return python
 
 
-class Engine:
-    """One engine's process. It answers each line of JSON with another, and idles in between."""
+def prepared_data(name: str) -> str:
+    """Return the path of a data set, writing it on first use."""
+    path = ENVIRONMENTS / f"{name}.npz"
+    if not path.exists():
+        subprocess.run([python_of("data"), HERE / "datasets.py", ENVIRONMENTS, name], check=True)
+    return str(path)
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+
+class Engine:
+    """One engine's process. It answers each line of JSON with another, and idles in between.
+
+    One `for_ray` has a network of its own, with only a loopback device. That needs root.
+    """
+
+    def __init__(self, name: str, for_ray: bool = False) -> None:
+        self._name, self._folder = name, tempfile.TemporaryDirectory()
         command = [python_of(name), HERE / "engines" / f"with_{name}.py"]
         environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
-        self._log = (ENVIRONMENTS / f"{name}.log").open("w")
-        started = time.perf_counter()
+        if for_ray:
+            sys.path.append(str(HELPERS))
+            from namespaces import LOOPBACK_ONLY, ray_environment
+
+            command, home = [*LOOPBACK_ONLY, *command], self._folder.name
+            environment |= ray_environment(Path(home))
+            environment |= {"RAY_TMPDIR": home, "PYTHONPATH": str(HELPERS)}
+        self._log = (ENVIRONMENTS / f"{name}.log").open("a")
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            cwd=self._folder.name,
             env=environment,
             text=True,
         )
-        self.ready = self._answer()
-        self.start_seconds = time.perf_counter() - started
+        self.pid = self._process.pid
 
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         print(json.dumps(request), file=self._process.stdin, flush=True)
-        return self._answer()
-
-    def _answer(self) -> dict[str, Any]:
         line = self._process.stdout.readline()
         if not line:
-            raise SystemExit(f"{self.name} stopped. See {self._log.name}.")
+            raise SystemExit(f"{self._name} stopped. See {self._log.name}.")
         return json.loads(line)
 
     def __enter__(self) -> Self:
@@ -77,3 +91,4 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self._process.communicate()
         self._log.close()
+        self._folder.cleanup()

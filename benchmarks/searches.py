@@ -17,10 +17,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from engines.serving import load
-from evaluation import HYPERPARAMETERS, IS_REGRESSION, LAYERS
-from peers import ENVIRONMENTS, HERE, python_of
-from workload import MemorySampler
+from cases import case
+from engines.tasks import score_of
+from memory import MemorySampler
+from peers import ENVIRONMENTS, HERE, prepared_data, python_of
 
 ENGINES = {
     "deephyper": "DeepHyper 0.7 RegularizedEvolution",
@@ -42,11 +42,9 @@ def finished_objectives(path: Path) -> list[float]:
 
 def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run:
     """Run a search from a cold start, until it has reached the target or its time is up."""
-    path = str(ENVIRONMENTS / f"{data}.npz")
-    request = {"data": path, "regression": IS_REGRESSION[data], "num_layers": LAYERS}
-    request |= {"hyperparameters": HYPERPARAMETERS, "seed": seed, "seconds": seconds}
+    request = case("", "", data=prepared_data(data), batch_size=256, num_epochs=20).request
+    request |= {"seed": seed, "seconds": seconds}
     command = [python_of(name), HERE / "engines" / f"search_{name}.py", json.dumps(request)]
-    variance = float(load(path)[1][1].var())
     points: list[tuple[float, float]] = []
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -62,8 +60,7 @@ def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run
                     raise SystemExit(f"{name} stopped. See {log.name}.")
                 elapsed = time.perf_counter() - started
                 for objective in finished_objectives(Path(folder, "results.csv"))[len(points) :]:
-                    score = 1 + objective / variance if IS_REGRESSION[data] else objective
-                    points.append((elapsed, score))
+                    points.append((elapsed, score_of(request, objective)))
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -129,13 +126,12 @@ def plot(runs: dict[str, list[Run]], target: float, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", choices=IS_REGRESSION, default="diamonds")
+    parser.add_argument("--data", choices=("diamonds", "fashion"), default="diamonds")
     parser.add_argument("--engines", nargs="*", choices=ENGINES, default=list(ENGINES)[1:])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--give-up", type=float, default=300, help="seconds, for all but DeepHyper")
     parser.add_argument("--plot", help="where to save the curves as a picture")
     options = parser.parse_args()
-    subprocess.run([python_of("data"), HERE / "datasets.py", ENVIRONMENTS], check=True)
     runs = {
         "deephyper": [
             measure("deephyper", options.data, seed, TEN_MINUTES, math.inf) for seed in (1, 2, 3)

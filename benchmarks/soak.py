@@ -19,7 +19,8 @@ from typing import Any
 
 import numpy as np
 import psutil
-from workload import MemorySampler, digits_config
+from memory import MemorySampler
+from workload import digits_config
 
 from nasrun import Workers
 

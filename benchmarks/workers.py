@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 import numpy as np
-from workload import MemorySampler, digits_config, run_chosen
+from memory import MemorySampler
+from workload import digits_config, run_chosen
 
 import nasrun
 from nasrun import Workers

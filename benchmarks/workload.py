@@ -1,12 +1,8 @@
 """The small problem that the benchmarks of workers, storage and streams share."""
 
 import argparse
-import threading
-import time
 from collections.abc import Callable
-from typing import Any, Self
-
-import psutil
+from typing import Any
 
 from nasrun import Problem
 
@@ -38,34 +34,3 @@ def run_chosen(description: str | None, *measurements: Callable[[], None]) -> No
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     for name in parser.parse_args().only:
         by_name[name]()
-
-
-class MemorySampler:
-    """Samples the memory of this process and its children, counting shared pages once (PSS)."""
-
-    def __init__(self, every: float = 0.25) -> None:
-        self.samples: list[tuple[float, float]] = []
-        self._every, self._done = every, threading.Event()
-        self._thread = threading.Thread(target=self._sample)
-
-    @property
-    def peak_mb(self) -> float:
-        return max(size for _, size in self.samples)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
-
-    def _sample(self) -> None:
-        while not self._done.wait(self._every):
-            total = 0
-            for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-                try:
-                    total += process.memory_full_info().pss
-                except psutil.Error:
-                    continue
-            self.samples.append((time.perf_counter(), total / 2**20))

@@ -3,7 +3,7 @@
 import os
 
 from searching import BEST_EPOCH, REQUEST
-from serving import declare
+from tasks import declare
 
 os.environ["OMP_NUM_THREADS"] = "1"  # which is how DeepHyper is told a worker's share
 
@@ -17,7 +17,7 @@ if __name__ == "__main__":
     from deephyper.search.nas import RegularizedEvolution
 
     multiprocessing.set_start_method("spawn")  # TensorFlow hangs in a forked process
-    problem = declare(NaProblem(), DenseSkipCoSpace, REQUEST, BEST_EPOCH)
+    problem = declare(NaProblem(), DenseSkipCoSpace, REQUEST, pick=BEST_EPOCH)
     workers = {"num_workers": os.cpu_count()}
     evaluator = Evaluator.create(run_base_trainer, method="process", method_kwargs=workers)
     RegularizedEvolution(problem, evaluator, random_state=REQUEST["seed"]).search(max_evals=10**6)

@@ -5,20 +5,20 @@ import os
 import socket
 from typing import Any
 
+from dense_skip import OPTIONS, build
 from searching import METRIC, REQUEST, SIGN, add_result, start_results
-from serving import options_at_each_decision
 
 
 def work(name: str) -> None:
     os.environ["KERASTUNER_TUNER_ID"] = name
     import keras_tuner
-    from tuned_keras import build, fit
+    from tuned_keras import fit
 
     class Network(keras_tuner.HyperModel):
         def build(self, hp: keras_tuner.HyperParameters) -> Any:
-            decisions = enumerate(options_at_each_decision(REQUEST["num_layers"]))
+            decisions = enumerate(OPTIONS)
             arch_seq = [hp.Choice(str(i), list(range(options))) for i, options in decisions]
-            return build({**REQUEST, "arch_seq": arch_seq})
+            return build(REQUEST, arch_seq)
 
         def fit(self, hp: keras_tuner.HyperParameters, model: Any, **options: Any) -> Any:
             history = fit(model, REQUEST, **options)

@@ -4,19 +4,19 @@ import multiprocessing
 import os
 
 import optuna
+from dense_skip import OPTIONS, build
 from searching import METRIC, REQUEST, SIGN, add_result, start_results
-from serving import options_at_each_decision
 
 
 def objective(trial: optuna.Trial) -> float:
     import keras
-    from tuned_keras import build, fit
+    from tuned_keras import fit
 
     keras.backend.clear_session()
     keras.utils.set_random_seed(REQUEST["seed"])
-    decisions = enumerate(options_at_each_decision(REQUEST["num_layers"]))
+    decisions = enumerate(OPTIONS)
     arch_seq = [trial.suggest_categorical(str(i), range(options)) for i, options in decisions]
-    model = build({**REQUEST, "arch_seq": arch_seq})
+    model = build(REQUEST, arch_seq)
     scores = []
 
     def report(epoch: int, logs: dict[str, float]) -> None:

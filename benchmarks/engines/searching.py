@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from tasks import is_regression
+
 REQUEST: dict[str, Any] = json.loads(sys.argv[1])
-BEST_EPOCH = "__min" if REQUEST["regression"] else "__max"
-METRIC, SIGN = ("val_mse", -1) if REQUEST["regression"] else ("val_acc", 1)
+BEST_EPOCH = "__min" if is_regression(REQUEST) else "__max"
+METRIC, SIGN = ("val_mse", -1) if is_regression(REQUEST) else ("val_acc", 1)
 
 
 def start_results() -> None:

@@ -1,60 +1,69 @@
-"""Keras 3's `fit`, tuned: an epoch a call, batches gathered whole, no strategy."""
+"""Keras 3's `fit`, tuned: an epoch a call, batches gathered whole, and no XLA."""
 
 import math
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import layers
-from serving import load
+from tasks import Request, arrays, load, loss_of, metrics_of
 
-ACTIVATIONS = [None, "swish", "relu", "tanh", "sigmoid"]
-
-
-def build(request: dict[str, Any]) -> keras.Model:
-    """Return the network that DenseSkipCoSpace builds for the request's `arch_seq`."""
-    choices = iter(request["arch_seq"])
-    features, outputs = (array.shape[1] for array in load(request["data"])[1])
-    anchors = [keras.Input((features,))]
-    for _ in range(request["num_layers"]):
-        tensor = anchors[-1]
-        if choice := next(choices):
-            size, activation = divmod(choice - 1, 5)
-            tensor = layers.Dense(16 * (size + 1), ACTIVATIONS[activation])(tensor)
-        width = tensor.shape[-1]
-        skips = [anchor for anchor in anchors[-3:] if next(choices)]
-        skips = [skip if skip.shape[-1] == width else layers.Dense(width)(skip) for skip in skips]
-        anchors.append(layers.ReLU()(layers.Add()([tensor, *skips])) if skips else tensor)
-    head = layers.Dense(outputs, None if request["regression"] else "softmax")
-    return keras.Model(anchors[0], head(anchors[-1]))
+_OPTIMIZERS = {name.lower(): cls for name, cls in vars(keras.optimizers).items()}
+_METRICS = {
+    **{name: lambda name=name: name for name in ("mse", "mae", "acc")},
+    "r2": keras.metrics.R2Score,
+    "rmse": keras.metrics.RootMeanSquaredError,
+    "auroc": keras.metrics.AUC,
+    "aucpr": lambda: keras.metrics.AUC(curve="PR"),
+    "precision": keras.metrics.Precision,
+}
 
 
-def fit(model: keras.Model, request: dict[str, Any], **options: Any) -> keras.callbacks.History:
-    """Train a model as the request says. `options` go to `fit`."""
-    settings, regression = request["hyperparameters"], request["regression"]
-    (x, y), valid = load(request["data"])
-    steps = math.ceil(len(x) / settings["batch_size"])
-    x, y = tf.constant(x), tf.constant(y)
+def from_arrays(request: Request) -> tuple[tf.data.Dataset, tf.data.Dataset]:
+    settings, rows = request["hyperparameters"], len(load(request["data"])[0][0])
+    train, valid = keras.tree.map_structure(
+        tf.constant, keras.tree.lists_to_tuples(arrays(request))
+    )
 
     def epoch(_: Any) -> tf.data.Dataset:
-        order = tf.random.shuffle(tf.range(len(x)))
-        starts = tf.data.Dataset.range(0, len(x), settings["batch_size"])
+        order = tf.random.shuffle(tf.range(rows))
+        starts = tf.data.Dataset.range(0, rows, settings["batch_size"])
         return starts.map(lambda start: order[start : start + settings["batch_size"]])
 
     # One endless stream: starting an iterator for each epoch costs as much as a short epoch.
-    train = tf.data.Dataset.range(settings["num_epochs"]).flat_map(epoch)
-    train = train.map(lambda rows: (tf.gather(x, rows), tf.gather(y, rows))).prefetch(4)
+    batches = tf.data.Dataset.range(settings["num_epochs"]).flat_map(epoch)
+    batches = batches.map(lambda own: keras.tree.map_structure(lambda a: tf.gather(a, own), train))
+    is_images = load(request["data"])[0][0].ndim > 2
+    return batches.prefetch(4), tf.data.Dataset.from_tensors(valid).rebatch(
+        128 if is_images else 8192
+    )
+
+
+def fit(
+    model: keras.Model,
+    request: Request,
+    streams: Any = None,
+    step_by_step: bool = False,
+    **options: Any,
+) -> keras.callbacks.History:
+    """Train a model as the request says. It is spared the metrics that Keras lacks."""
+    settings = request["hyperparameters"]
+    steps = math.ceil(len(load(request["data"])[0][0]) / settings["batch_size"])
+    train, valid = streams or from_arrays(request)
+    metrics = [
+        [_METRICS[name]() for name in metrics_of(request) if name in _METRICS]
+        for _ in model.outputs
+    ]
     model.compile(
-        keras.optimizers.Adam(settings["learning_rate"]),
-        "mse" if regression else "categorical_crossentropy",
-        metrics=["mse" if regression else "acc"],
-        steps_per_execution=steps,
+        _OPTIMIZERS[settings.get("optimizer", "adam")](settings["learning_rate"]),
+        [loss_of(request)] * len(metrics) if len(metrics) > 1 else loss_of(request),
+        metrics=metrics if len(metrics) > 1 else metrics[0],
+        steps_per_execution=1 if step_by_step else steps,
         jit_compile=False,
     )
     return model.fit(
         train,
         steps_per_epoch=steps,
-        validation_data=tf.data.Dataset.from_tensors(valid),
+        validation_data=valid,
         shuffle=False,
         **{"epochs": settings["num_epochs"], **options, "verbose": 0},
     )

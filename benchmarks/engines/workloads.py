@@ -1,24 +1,16 @@
-"""Times the four workloads' networks, on their stand-in data, against a tuned Keras `fit`.
+"""The four workloads' networks on their stand-in data, for nasrun and for a tuned Keras `fit`.
 
 Both get the same network, data, batch, loss and number of steps, with Adam at a constant rate.
-Each measurement is a process of its own, and starts after its imports.
 """
 
-import argparse
 import importlib
-import json
 import math
-import statistics
-import subprocess
-import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines.serving import memory
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = {"distmis": {}, "cosmoflow": {}, "frnn": {}, "recce": {"images": 3200}}
 EPOCHS = 8
 
@@ -39,7 +31,7 @@ def plain_config(name: str) -> tuple[dict[str, Any], Any, Any]:
 def with_nasrun(config: dict[str, Any], data: Any, example: Any) -> float:
     import nasrun
 
-    return -nasrun.run(config)
+    return nasrun.run(config)
 
 
 def with_fit(config: dict[str, Any], data: Any, example: Any) -> float:
@@ -97,7 +89,7 @@ def with_fit(config: dict[str, Any], data: Any, example: Any) -> float:
         shuffle=False,
         verbose=0,
     )
-    return history.history["val_loss"][-1]
+    return -history.history["val_loss"][-1]
 
 
 def in_lanes(shots: Any, lanes: int) -> list[np.ndarray]:
@@ -119,52 +111,3 @@ def with_terms(model: Any, recce: Any) -> Any:
             return self.loss(y, y_pred[0]) + 0.1 * terms
 
     return WithTerms(model.input, [model.output, *(model.get_layer(each).output for each in names)])
-
-
-ENGINES = {"nasrun": with_nasrun, "fit": with_fit}
-
-
-def measure(name: str, engine: str) -> dict[str, float]:
-    import nasrun.evaluation  # noqa: F401
-
-    prepared = plain_config(name)
-    started = time.perf_counter()
-    loss = ENGINES[engine](*prepared)
-    return {"seconds": time.perf_counter() - started, "loss": loss, **memory()}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.one:
-        print(json.dumps(measure(*options.one)))
-        return
-    print("| workload | seconds, nasrun | `fit` | ratio | validation loss, nasrun | `fit` "
-          "| peak MB, nasrun | `fit` |\n|---|" + "--:|" * 7)  # fmt: skip
-    ratios = []
-    for name in options.only:
-        runs: dict[str, list[Any]] = {engine: [] for engine in ENGINES}
-        for engine in [*ENGINES, *reversed(ENGINES)] * options.rounds:
-            if len(runs[engine]) < options.rounds:
-                command = [sys.executable, __file__, "--one", name, engine]
-                runs[engine].append(
-                    json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-                )
-        seconds, loss, peak = (
-            [statistics.median(run[key] for run in own) for own in runs.values()]
-            for key in ("seconds", "loss", "peak_mb")
-        )
-        ratios.append(seconds[1] / seconds[0])
-        print(
-            f"| {name} | {seconds[0]:.1f} | {seconds[1]:.1f} | {ratios[-1]:.2f} | {loss[0]:.3f} "
-            f"| {loss[1]:.3f} | {peak[0]:.0f} | {peak[1]:.0f} |",
-            flush=True,
-        )
-    print(f"Geometric mean: {statistics.geometric_mean(ratios):.2f}")
-
-
-if __name__ == "__main__":
-    main()
