@@ -1,5 +1,6 @@
 """Installs each engine in an environment of its own, and talks to it in a warm process."""
 
+import functools
 import json
 import os
 import subprocess
@@ -24,6 +25,7 @@ REQUIREMENTS = {
 }
 
 
+@functools.cache
 def python_of(name: str) -> Path:
     """Return the interpreter of an environment, installing it on first use."""
     name = "nasrun" if name == "keras" else name  # `fit` gets its networks from the same spaces
@@ -38,6 +40,9 @@ def python_of(name: str) -> Path:
         install = ["pip", "install", "--compile-bytecode", "--python", str(python)]
         subprocess.run([*uv, *install, *REQUIREMENTS[name]], check=True)
         stamp.write_text(wanted)
+    if name == "nasrun":  # as any installation that is not editable has it
+        folders = [HERE.parent / each for each in ("nasrun", "callbacks", "search_spaces")]
+        subprocess.run([python, "-m", "compileall", "-q", *folders], check=True)
     return python
 
 

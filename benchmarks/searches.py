@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +41,18 @@ def finished_objectives(path: Path) -> list[float]:
     return [float(r["objective"]) if r.get("m:status", "ok") == "ok" else -math.inf for r in rows]
 
 
+def _slowness() -> float:
+    """Time a fixed loop, to show whether a shared machine was equally fast for each search."""
+    return round(timeit.timeit("sum(i * i for i in range(10**6))", number=3), 3)
+
+
 def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run:
     """Run a search from a cold start, until it has reached the target or its time is up."""
     request = case("", "", data=prepared_data(data), batch_size=256, num_epochs=20).request
     request |= {"seed": seed, "seconds": seconds}
     command = [python_of(name), HERE / "engines" / f"search_{name}.py", json.dumps(request)]
     points: list[tuple[float, float]] = []
+    slowness = _slowness()
     with (
         tempfile.TemporaryDirectory() as folder,
         (ENVIRONMENTS / f"{name}.log").open("w") as log,
@@ -66,7 +73,12 @@ def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
                 time.sleep(2)  # until its workers have gone too
-    return {"points": points, "seconds": elapsed, "peak_mb": memory.peak_mb}
+    return {
+        "points": points,
+        "slowness": [slowness, _slowness()],
+        "seconds": elapsed,
+        "peak_mb": memory.peak_mb,
+    }
 
 
 def measure(name: str, data: str, seed: int, seconds: float, target: float) -> Run:

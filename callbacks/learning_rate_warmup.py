@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from nasrun.errors import ConfigError
-from nasrun.momentum import velocities
+from nasrun.internals import velocities
 from nasrun.rates import RatePlan
 
 

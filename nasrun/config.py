@@ -105,16 +105,22 @@ class Penalty(_Settings):
     """Changes to the default penalties."""
 
     unbuildable: Score | None = None
+    """The score of a network that cannot be built."""
     failed: Score | None = None
+    """The score of any other failure."""
     floor: Score | None = None
+    """The lowest score of a trained network."""
 
 
 class Limits(_Settings):
     """What one trial may use."""
 
     seconds: Positive | None = None
+    """The most time, from when the data is loaded."""
     memory: Positive | None = None
+    """The most bytes."""
     parameters: Count | None = None
+    """The most weights."""
 
 
 class Hyperparameters(_Settings):
@@ -123,38 +129,71 @@ class Hyperparameters(_Settings):
     model_config = ConfigDict(extra="allow")
 
     batch_size: Count = 32
+    """The global batch, before scaling."""
     learning_rate: Positive = 1e-3
+    """The rate, before scaling."""
     num_epochs: Count = 1
+    """The most epochs."""
     optimizer: Any = "adam"
+    """Any Keras optimizer's name or class, or `{name, **options}`."""
     epsilon: Positive | None = None
+    """For an optimizer that has this option."""
     momentum: Fraction | None = None
+    """For an optimizer that has this option."""
     nesterov: bool | None = None
+    """For an optimizer that has this option."""
     label_smoothing: Fraction | None = None
+    """For every cross-entropy."""
     shuffle_data: bool = True
+    """Take the training rows in a new order each epoch."""
     cache_data: bool = False
+    """Read a [stream](data.md#data-larger-than-memory) once, and keep it in memory."""
     batch: bool | None = None
+    """False if a stream yields whole batches, and true if single examples."""
     verbose: Annotated[int, Field(ge=0)] = 0
+    """1 shows a line for each epoch, and a bar with the time left."""
     callbacks: Any = None
+    """[Callbacks](training.md#callbacks). `patience_<Callback>` overrides one's patience."""
     replicas: Annotated[int, Field(ge=1, le=MAX_REPLICAS)] | None = None
+    """[How many](training.md#replicas). By default one for each GPU, or else 1."""
     lsr_batch_size: bool = False
+    """Multiply the batch by the replicas."""
     lsr_learning_rate: bool = False
+    """Multiply the peak rate by the replicas."""
     warmup_lr: bool = False
+    """[Rise](rates.md#the-warmup) from `learning_rate` to the peak."""
     warmup_epochs: Annotated[int, Field(ge=0)] = 5
+    """The length of the warmup."""
     warmup_steps: Annotated[int, Field(ge=0)] | None = None
+    """Or: its length in steps."""
     warmup_from_zero: bool = False
+    """Rise from zero instead."""
     base_batch_size: Count | None = None
+    """Multiply the peak rate by the global batch over this."""
     lr_scaling: Literal["linear", "sqrt", "none"] = "linear"
+    """`sqrt` takes the root of the rate's multiplier, and `none` ignores it."""
     max_learning_rate: Positive | None = None
+    """The cap on the rate."""
     lr_schedule: Any = "constant"
+    """A [schedule](rates.md#schedules)'s name, or `{name, **options}`."""
     num_steps: Count | None = None
+    """A [budget in steps](rates.md#epochs-and-steps)."""
     steps_per_epoch: Count | None = None
+    """Validate every so many steps. By default, after each pass."""
     min_steps_per_epoch: Count = 1
+    """Join short epochs until they have so many steps."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    """Or `bfloat16` or `float16`; see [Mixed precision](training.md#mixed-precision)."""
     loss_scale: Positive = 2.0**15
+    """What the loss is first multiplied by under `float16`."""
     flood_level: Weight | None = None
+    """The level that the [training loss](training.md#losses) floats at."""
     l2_decay: Weight = 0.0
+    """Add this times each weight to its gradient, as PyTorch's Adam does. No loss includes it."""
     resample_factor: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1.0
+    """How much more often the hardest example is drawn than the easiest."""
     resample_by: Function | None = None
+    """A function of `(y_true, y_pred)` that says how hard each example is."""
 
     @property
     def most_epochs(self) -> float:
@@ -216,26 +255,47 @@ class Config(_Settings):
     """The checked form of the mapping that `run` takes."""
 
     load_data: Call
+    """`{func, kwargs}`: the loader; see [Data](data.md)."""
     search_space: SpaceCall
+    """`{class, kwargs}`: see [Search spaces](spaces.md)."""
     preprocessing: Call | None = None
+    """`{func, kwargs}`: makes a [transformer](data.md#preprocessing)."""
     augment: Call | None = None
+    """`{func, kwargs}`: [maps one training example](data.md#augmentation)."""
     hyperparameters: Hyperparameters = Hyperparameters()
+    """Those below, and any of your own."""
     loss: Any
+    """A [loss](training.md#losses), or one for each output."""
     loss_weights: Any = None
+    """A weight for each output, as a list or a dict."""
     loss_terms: dict[str, TermCall] = {}
+    """`{name: {func, weight, features, kwargs}}`: what is added to the loss."""
     class_weights: dict[Any, Any] | None = None
+    """A weight for each label, or such a dict for each output."""
     metrics: Any = None
+    """A list of [metrics](training.md#metrics), or a dict of lists by output."""
     objective: Annotated[str | Callable[..., Any], BeforeValidator(import_if_dotted)]
+    """[What to maximise](results.md#the-objective)."""
     penalty: Penalty = Penalty()
+    """See below."""
     limits: Limits = Limits()
+    """See below."""
     arch_seq: Any = None
+    """A choice for each decision, or `reference`. Without it, the seed chooses."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """Without it, a fresh one is drawn and reported."""
     verbose: Annotated[int, Field(ge=0)] = 0
+    """1 shows the progress."""
     job_id: int | str | None = Field(None, validation_alias=AliasChoices("job_id", "id"))
+    """Or `id`: the name of the trial's folder. By default, the next free integer."""
     log_dir: Path | None = None
+    """Where the [trial's folder](storage.md) goes. Without it, nothing is written."""
     resume: bool | Literal["best"] = False
+    """True, or `best`, [goes on with](storage.md#resuming) an existing folder."""
     strategy: Literal["mirrored", "multi_worker"] = "mirrored"
+    """`multi_worker` trains across [several ranks](clusters.md)."""
     searched: dict[str, list[list[Any]]] = {}
+    """Where each searched value stands. `Problem` writes it."""
 
     @classmethod
     def parse(cls, config: ConfigLike) -> Self:

@@ -1,9 +1,14 @@
-"""Every use of a private name in TensorFlow or Keras. `tests/test_internals.py` watches them."""
+"""Every use of a private or undocumented name in TensorFlow or Keras.
+
+`tests/test_internals.py` watches them.
+"""
 
 import contextlib
+import ctypes
 import functools
 import random
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -19,7 +24,23 @@ LOGITS = "_keras_logits"
 SEED_GENERATOR = "global_seed_generator"
 """The key in `keras_state` of the generator that unseeded `keras.random` calls use."""
 
+MATMUL_WITH_BIAS = "_FusedMatMul"
+"""An op that only Grappler is meant to make."""
+
+SEED_STATE = "seed_generator_state"
+"""The name of a seed generator's variable."""
+
 TensorFlowSeed = tuple[int | None, random.Random | None]
+
+
+class WatchedSeed(int):
+    """A global seed that notes when an eager random op takes it, with or without its own seed."""
+
+    was_used = False
+
+    def __mod__(self, modulus: int) -> int:
+        self.was_used |= tf.executing_eagerly()
+        return int(self) % modulus
 
 
 def keras_state() -> dict[str, Any]:
@@ -52,6 +73,29 @@ def without_graph_rewrites() -> Iterator[None]:
         yield
     finally:
         current.function_call_options = previous
+
+
+@contextlib.contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Keep the eager kernels that this thread runs from sharing their work out."""
+    get, put = _parallelism_limit()
+    previous = get()
+    put(1)
+    try:
+        yield
+    finally:
+        put(previous)
+
+
+@functools.cache
+def _parallelism_limit() -> tuple[Callable[[], int], Callable[[int], object]]:
+    """Return the accessors of a thread's limit, which only `tf.data` can otherwise set."""
+    try:
+        library = ctypes.CDLL(next(Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*")))
+        names = (f"_ZN10tensorflow26{verb}PerThreadMaxParallelismE" for verb in ("Get", "Set"))
+        return library[next(names) + "v"], library[next(names) + "i"]
+    except (StopIteration, OSError, AttributeError):  # another build: it is only slower there
+        return int, int
 
 
 def prepare_for_cluster(rank: int, ranks: int, join_seconds: int, silent_seconds: int) -> None:
@@ -93,6 +137,65 @@ def forget_custom_gradients(graph: tf.Graph) -> None:
                     ops._gradient_registry._registry.pop(name, None)
 
 
+def with_graph_control_flow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function whose `if` and `for` work on tensors, as they do inside `tf.data`."""
+    autograph = tf.__internal__.autograph
+    return autograph.tf_convert(function, autograph.control_status_ctx())
+
+
+@contextlib.contextmanager
+def noticing_use(variables: list[keras.Variable], notice: Callable[[], None]) -> Iterator[None]:
+    """Call `notice` before the block first reads or assigns any of the variables."""
+    kinds = [type(each) for each in variables]
+
+    def stop() -> None:
+        for variable, kind in zip(variables, kinds, strict=True):
+            if vars(variable).pop("_on_use", None):
+                variable.__class__ = kind
+
+    def on_use() -> None:
+        stop()
+        with tf.init_scope(), _outside_keras_scopes():
+            notice()
+
+    for variable, kind in zip(variables, kinds, strict=True):
+        variable._on_use, variable.__class__ = on_use, _watched(kind)
+    try:
+        yield
+    finally:
+        stop()
+
+
+@functools.cache
+def _watched(kind: type) -> type:
+    def value(variable: Any) -> Any:
+        variable._on_use()
+        return variable._value
+
+    return type(kind.__name__, (kind,), {"_value": property(value)})
+
+
+@contextlib.contextmanager
+def _outside_keras_scopes() -> Iterator[None]:
+    scopes = {name: keras_state().pop(name, None) for name in ("stateless_scope", "autocast_scope")}
+    try:
+        yield
+    finally:
+        keras_state().update(scopes)
+
+
+def make_op(kind: str, inputs: list[Any], options: dict[str, Any], gradient: Any = None) -> Any:
+    """Add an op to the graph, with no check of its arguments, and return its first output."""
+    operation = ops.get_default_graph()._create_op_internal(kind, inputs, attrs=options)
+    operation._gradient_function = gradient
+    return operation.outputs[0]
+
+
+def intercept_calls(model: keras.Model, call: Callable[..., Any]) -> None:
+    """Let `call(layer, *arguments, **options)` apply each layer of a functional model."""
+    vars(model)["_run_through_graph"] = functools.partial(model._run_through_graph, call_fn=call)
+
+
 def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
     """Return the layer or op that made a symbolic tensor, and the tensors it was called on."""
     operation, call, _ = tensor._keras_history
@@ -113,6 +216,26 @@ def wrap_recurrence(layer: keras.layers.RNN, wrapper: Callable[..., Any]) -> Non
         return wrapper(run, sequences, initial_state, mask)
 
     layer.inner_loop = wrapped
+
+
+def copy_lambda(layer: keras.layers.Lambda, name: str | None) -> keras.layers.Lambda:
+    """Return a new layer with the same function, which would not survive a config."""
+    return keras.layers.Lambda(
+        layer.function, layer._output_shape, layer.mask, layer.arguments, name=name
+    )
+
+
+def needs_real_variables(error: Exception) -> bool:
+    """Return whether a layer failed only because its variables were deferred."""
+    return "stateless scope" in str(error)
+
+
+def velocities(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """Return the variables that hold past gradients already multiplied by the rate."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    if not isinstance(optimizer, keras.optimizers.SGD | keras.optimizers.RMSprop):
+        return []
+    return [variable for variable in optimizer.variables if variable.name.endswith("_momentum")]
 
 
 def nested_layers(model: keras.Layer) -> list[keras.Layer]:

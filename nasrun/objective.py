@@ -26,6 +26,10 @@ class Objective(Protocol):
     def needs_predictions(self) -> bool:
         """Whether the history must hold `y_true` and `y_pred`."""
 
+    @property
+    def picks_extreme(self) -> bool:
+        """Whether it chooses the epoch that counts."""
+
     def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
         """Return the best of `epochs`, or None if this objective does not choose one."""
 
@@ -60,6 +64,7 @@ class CallableObjective:
 
     function: Callable[[History], float]
     record = None
+    picks_extreme = False
 
     @property
     def needs_predictions(self) -> bool:

@@ -1,5 +1,6 @@
 """What a user declares: the data, the space, the training and the objective."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,11 +26,12 @@ Function = Callable[..., Any] | str
 
 
 class Searched(NamedTuple):
-    """What a problem searches, for its data. `fingerprint` is that of the data."""
+    """What a problem searches. `fingerprint` is that of the data, and `outline` of the space."""
 
     space: cs.ConfigurationSpace
     decisions: Decisions
     fingerprint: dict[str, str]
+    outline: str
 
 
 class Problem:
@@ -210,7 +212,7 @@ class Problem:
 
     def to_config(self, values: ConfigLike) -> dict[str, Any]:
         """Return the config of a point in `configuration_space()`."""
-        space, decisions, _ = self._everything_searched()
+        space, decisions, *_ = self._everything_searched()
         active = active_values(space, getattr(values, "parameters", values))  # type: ignore[arg-type]
         return dict(fill(self.space, active), arch_seq=decisions.arch_seq(active))
 
@@ -277,7 +279,7 @@ class Problem:
 
     def _constrained(self, arch_seq: Any, values: dict[str, Any]) -> dict[str, Any]:
         """Apply the conditions and forbidden clauses, which may mention decisions."""
-        space, decisions, _ = self._everything_searched()
+        space, decisions, *_ = self._everything_searched()
         indices = [0] * len(decisions.options(values)) if arch_seq is None else arch_seq
         return active_values(space, values | decisions.values(indices, values))
 
@@ -289,7 +291,9 @@ class Problem:
             space.add(list(self._ranges.values()))
             if decisions is not None:
                 decisions.add_to(space)
-            space.add(self._constraints if constrained else [])
+            # Copies, because a space writes its own positions into them.
+            shared = {id(each): each for each in self._ranges.values()}
+            space.add(copy.deepcopy(self._constraints, shared) if constrained else [])
         except (TypeError, ValueError) as error:
             raise ConfigError(f"The conditions do not fit together. {describe(error)}") from error
         return space
@@ -305,7 +309,9 @@ class Problem:
                 if any(map(counter.may_depend_on, places))
             ]
             decisions = Decisions(counter, reaching)
-            self._searched = Searched(self._new_space(decisions), decisions, counter.fingerprint)
+            self._searched = Searched(
+                self._new_space(decisions), decisions, counter.fingerprint, counter.outline
+            )
         return self._searched
 
     def _load_task(self) -> "Task":
@@ -344,8 +350,9 @@ def prepare_elsewhere(problem: Problem, call: Callable[[Callable[[], Searched]],
     are_plain = all(
         isinstance(choice, str | int | float | None) for own in plain(choices) for choice in own
     )
+    problem._searched = None  # in a notebook, the data or the space may have changed since
     # A copy of a function or an object would no longer be the choice that was declared.
-    if problem._searched is None and are_plain:
+    if are_plain:
         problem._searched = call(problem._everything_searched)
 
 

@@ -23,21 +23,22 @@ class Sandbox:
         mixed = int(np.random.SeedSequence(seed).generate_state(1)[0])
         self._python = random.Random(mixed).getstate()
         self._numpy = np.random.RandomState(mixed).get_state()
-        self._operation_seeds = random.Random(mixed)
-        self._tensorflow: internals.TensorFlowSeed = (mixed, self._operation_seeds)
+        self._seed = internals.WatchedSeed(mixed)
+        self._tensorflow: internals.TensorFlowSeed = (self._seed, random.Random(mixed))
         self.seed_generator = keras.random.SeedGenerator(mixed // 2, name="trial_seeds")
+        self._floatx = "float32"
         self._keras: dict[str, Any] = {internals.SEED_GENERATOR: self.seed_generator}
 
     def __enter__(self) -> Self:
         _LOCK.acquire()
-        self._seeds_on_entry = self._operation_seeds.getstate()
         self._swap()
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
             self._swap()
-            if self._operation_seeds.getstate() != self._seeds_on_entry:
+            if self._seed.was_used:
+                self._seed.was_used = False
                 # An eager random op keeps counting in its cached kernel, into the next trial.
                 internals.clear_kernel_cache()
         finally:
@@ -56,6 +57,8 @@ class Sandbox:
         np.random.set_state(self._numpy)
         self._python, self._numpy = python, numpy
         self._tensorflow = internals.swap_tensorflow_seed(self._tensorflow)
+        floatx, self._floatx = self._floatx, keras.config.floatx()
+        keras.config.set_floatx(floatx)
         live = internals.keras_state()
         incoming, self._keras = self._keras, dict(live)
         live.clear()

@@ -1,5 +1,6 @@
 """A progress bar on standard error, where that is a terminal or a notebook."""
 
+import importlib.util
 from typing import Self
 
 from rich.console import Console
@@ -11,7 +12,10 @@ class Bar:
 
     def __init__(self, shows: bool, *columns: ProgressColumn | str, transient: bool) -> None:
         console = Console(stderr=True, highlight=False, markup=False, quiet=not shows)
-        self.is_live = shows and (console.is_terminal or console.is_jupyter)
+        can_redraw = (
+            importlib.util.find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+        )
+        self.is_live = shows and bool(can_redraw)
         self._bar = Progress(
             *columns, console=console, transient=transient, disable=not self.is_live
         )

@@ -1,13 +1,19 @@
 """Each private name that nasrun uses still does what nasrun needs of it."""
 
 import gc
+import inspect
+import random
+import re
+import threading
 import weakref
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from nasrun import internals
+from nasrun.looping import loop_inline
 
 
 def test_keras_keeps_its_seed_generator_in_the_state(monkeypatch):
@@ -85,3 +91,124 @@ def test_a_recurrent_layer_starts_from_the_state_that_its_wrapper_gives():
     layer = keras.layers.SimpleRNN(1, None, kernel_initializer="ones", recurrent_initializer="ones")
     internals.wrap_recurrence(layer, lambda run, sequences, state, mask: run([state[0] + 5]))
     assert layer(np.ones((1, 2, 1))).numpy().tolist() == [[7]]
+
+
+def test_a_watched_seed_notes_each_eager_random_op():
+    seed = internals.WatchedSeed(7)
+    previous = internals.swap_tensorflow_seed((seed, None))
+    try:
+        keras.random.uniform([], seed=1)
+        assert not seed.was_used
+        tf.random.uniform([], seed=1)
+        assert seed.was_used
+    finally:
+        internals.swap_tensorflow_seed(previous)
+
+
+def test_the_swapped_generator_makes_the_seeds_of_ops():
+    generator = random.Random(0)
+    previous = internals.swap_tensorflow_seed((7, generator))
+    try:
+        tf.random.uniform([])
+    finally:
+        internals.swap_tensorflow_seed(previous)
+    assert generator.getstate() != random.Random(0).getstate()
+
+
+def test_names_and_the_precision_policy_are_in_keras_state():
+    live = internals.keras_state()
+    before = dict(live)
+    keras.config.set_dtype_policy("float64")
+    keras.layers.Dense(1)
+    live.clear()
+    layer = keras.layers.Dense(1)
+    live.clear()
+    live.update(before)
+    assert (layer.name, layer.compute_dtype) == ("dense", "float32")
+
+
+def test_a_loss_reads_the_logits_and_the_mask_that_are_set():
+    predicted = tf.constant([[0.5, 0.5], [0.5, 0.5]])
+    setattr(predicted, internals.LOGITS, tf.constant([[99.0, 0.0], [0.0, 99.0]]))
+    setattr(predicted, internals.MASK, tf.constant([True, False]))
+    assert keras.losses.CategoricalCrossentropy()(np.array([[1.0, 0.0]] * 2), predicted) == 0
+
+
+def test_seeds_and_velocities_are_found_by_their_names():
+    assert keras.random.SeedGenerator(0).state.name == internals.SEED_STATE
+    for optimizer in (keras.optimizers.SGD(momentum=0.5), keras.optimizers.RMSprop(momentum=0.5)):
+        optimizer.build([keras.Variable(np.ones(3))])
+        assert [each.shape for each in internals.velocities(optimizer)] == [(3,)]
+
+
+def test_a_layer_that_needs_real_variables_is_told_by_its_error():
+    with keras.StatelessScope(), pytest.raises(ValueError, match="variable") as raised:
+        keras.Variable(np.ones(1))
+    assert internals.needs_real_variables(raised.value)
+
+
+def test_a_copied_lambda_keeps_its_shape():
+    layer = keras.layers.Lambda(lambda x: tf.concat([x, x], 1), (4,))
+    assert internals.copy_lambda(layer, None)(keras.Input((2,))).shape == (None, 4)
+
+
+def test_the_names_that_start_and_end_a_cluster_exist():
+    """They can be called only once a process, which the tests of several ranks do."""
+    source = inspect.getsource(internals.prepare_for_cluster) + inspect.getsource(
+        internals.abort_cluster
+    )
+    names = set(re.findall(r"(?:current|context\(\))\.(\w+)", source))
+    assert len(names) == 5
+    assert all(hasattr(internals.context.context(), name) for name in names)
+
+
+@pytest.mark.parametrize("use", [keras.Variable.numpy, lambda each: each.assign([5.0])])
+def test_the_first_use_of_a_variable_is_noticed_before_it_happens(use):
+    variable, seen = keras.Variable([1.0]), []
+    with internals.noticing_use([variable], lambda: seen.append(variable.numpy().item())):
+        assert (variable.shape, seen) == ((1,), [])
+        use(variable)
+        use(variable)
+    assert (seen, type(variable)) == ([1], keras.Variable)
+
+
+def test_a_use_inside_a_stateless_graph_is_noticed_outside_it():
+    variable = keras.Variable([1.0])
+
+    def read():
+        with keras.StatelessScope():
+            return variable * 1
+
+    with internals.noticing_use([variable], lambda: variable.assign([2.0])):
+        assert tf.function(read, autograph=False)() == 2
+
+
+def test_an_inline_loop_runs_on_this_thread_alone_and_flushes_denormals():
+    get, _ = internals._parallelism_limit()
+    seen = []
+
+    def note(value):
+        seen.append((threading.get_ident(), get()))
+        return value
+
+    def step(row, state):
+        return [], [tf.numpy_function(note, [row[0] * 1e-20], tf.float32)]
+
+    inputs, before = [tf.constant([1e-20])], get()
+    assert loop_inline(step, inputs, [], [tf.float32])(inputs, [])[1][0].numpy().view("i4") == 0
+    assert (seen, get()) == ([(threading.get_ident(), 1)], before)
+
+
+def test_an_op_that_is_made_directly_has_the_gradient_that_it_was_given():
+    def slope(x):
+        options = {"T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum)}
+        return tf.gradients(internals.make_op("Neg", [x], options, lambda op, by: [by * 7]), x)[0]
+
+    assert tf.function(slope, autograph=False)(tf.constant(1.0)) == 7
+
+
+def test_each_call_of_a_layer_can_be_intercepted():
+    source = keras.Input((1,))
+    model = keras.Model(source, keras.layers.Dense(1)(source))
+    internals.intercept_calls(model, lambda layer, x, **options: x + layer.units)
+    assert model(np.ones((1, 1))) == 2

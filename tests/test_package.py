@@ -78,3 +78,18 @@ def test_every_public_name_exists_and_every_error_has_one_root():
     errors = [each for each in public if isinstance(each, type) and issubclass(each, Exception)]
     assert len(errors) >= 4
     assert all(issubclass(error, nasrun.NasrunError) for error in errors)
+
+
+def test_what_a_worker_postpones_of_keras_still_works(tmp_path):
+    script = """
+import sys
+from nasrun.quiet import import_quietly
+import_quietly("nasrun.workers.host")
+assert not {"matplotlib", "sklearn", "scipy.stats"} & sys.modules.keys()
+import keras, numpy, scipy.signal, sklearn.base
+assert issubclass(keras.wrappers.SKLearnRegressor, sklearn.base.BaseEstimator)
+assert scipy.signal.resample(numpy.ones(4), 2).tolist() == [1, 1]
+keras.visualization.plot_image_gallery(numpy.ones((1, 4, 4, 3)), path="gallery.png")
+"""
+    python("-c", script, cwd=tmp_path)
+    assert (tmp_path / "gallery.png").exists()

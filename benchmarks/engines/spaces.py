@@ -28,8 +28,10 @@ def find_space(name: str, lang: Any, layers: Any) -> type:
             return self
 
     class Normalised(lang.SearchSpace):
-        def __init__(self, *shapes: Any, regression: bool, **options: Any) -> None:
-            super().__init__(*shapes, **options)
+        def __init__(
+            self, input_shape: Any, output_shape: Any, seed: Any = None, regression: bool = False
+        ) -> None:
+            super().__init__(input_shape, output_shape, seed=seed)
 
         def build(self) -> Any:
             node = self.input_nodes[0]

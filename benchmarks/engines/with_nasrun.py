@@ -2,12 +2,14 @@
 
 import functools
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import workloads
+from dense_skip import OPTIONS
 from serving import Request, Timed, serve, several
 from spaces import find_space
 from tasks import arrays, build_space, config_of, declare, draw_arch_seq, score_of
@@ -32,10 +34,6 @@ def problem_of(request: Request) -> nasrun.Problem:
 
 
 def light_config(request: Request) -> dict[str, Any]:
-    import random
-
-    from dense_skip import OPTIONS
-
     rng = random.Random(request["seed"])
     return problem_of(request).gen_config([rng.randint(0, count - 1) for count in OPTIONS])
 
@@ -125,7 +123,6 @@ def report(request: Request) -> Timed:
     """Report on a short search, whose table is filled up with pruned trials."""
     import numpy as np
     import pandas as pd
-    from dense_skip import OPTIONS
 
     from nasrun.report.page import write_report
 

@@ -12,6 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 import nasrun.search_spaces  # noqa: F401  (it registers the catalogue's own layers)
 from nasrun.artifacts.files import read_json, replacing, write_json, write_text
@@ -25,12 +26,13 @@ from nasrun.data.targets import Target
 from nasrun.data.transforms import Transform
 from nasrun.description import as_data
 from nasrun.errors import DataError, StorageError, describe
+from nasrun.looping import Looped, loop_on_threads
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 
 MODEL, WEIGHTS = "model.keras", "model.weights.h5"
 PREPROCESSING, SUMMARY = "preprocessing.json", "summary.txt"
-_LARGEST_BATCH, _SEQUENCES_AT_ONCE = 4096, 64
+_LARGEST_BATCH, _FEW_BATCHES, _BATCHES_AT_ONCE, _SEQUENCES_AT_ONCE = 512, 8, 128, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +59,7 @@ class TrainedModel:
     def __init__(self, model: keras.Model, inputs: list[_Input], targets: list[Target]) -> None:
         self.model = model
         self._inputs, self._targets = inputs, targets
+        self._looped: Looped | None = None
 
     def predict(self, x: Any) -> Any:
         """Answer raw inputs in the form that the loader gave the target.
@@ -98,8 +101,32 @@ class TrainedModel:
         return [each.astype(np.float32) for each in map(_Input.prepare, self._inputs, arrays)]
 
     def _run(self, inputs: list[Array]) -> list[Array]:
-        batch_size = min(rows_per_block(8 * sum(each[0].size for each in inputs)), _LARGEST_BATCH)
-        return keras.tree.flatten(self.model.predict(_unwrap(inputs), batch_size, verbose=0))
+        """Call the model eagerly on a few batches, and as a graph on many."""
+        size = min(rows_per_block(8 * sum(each[0].size for each in inputs)), _LARGEST_BATCH)
+        rows, start, parts = len(inputs[0]), 0, []
+        while start < rows:
+            count = min((rows - start) // size, _BATCHES_AT_ONCE)
+            is_worth_a_graph = count >= (1 if self._looped else _FEW_BATCHES)
+            stop = start + size * (count if is_worth_a_graph else 1)
+            some = [tf.constant(each[start:stop]) for each in inputs]
+            parts.append(self._in_graph(some, size) if is_worth_a_graph else self._call(some))
+            start = stop
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+    def _call(self, batch: list[Any]) -> list[Any]:
+        outputs = keras.tree.flatten(self.model(_unwrap(batch), training=False))
+        return [tf.cast(each, tf.float32) for each in outputs]
+
+    def _in_graph(self, rows: list[Any], size: int) -> list[Array]:
+        batches = [tf.reshape(each, (-1, size, *each.shape[1:])) for each in rows]
+        self._looped = self._looped or loop_on_threads(
+            lambda batch, _: ([], self._call(batch)),
+            batches,
+            [],
+            [tf.float32] * len(self._targets),
+            overlap=3,
+        )
+        return [each.numpy().reshape(-1, *each.shape[2:]) for each in self._looped(batches, [])[1]]
 
     def _converted(self, outputs: list[Array], convert: Any) -> Any:
         pairs = zip(self._targets, outputs, strict=True)
@@ -118,9 +145,10 @@ class _SequenceModel(TrainedModel):
             # The network never looks ahead, so what follows a sequence's end changes nothing.
             times = np.arange(lengths[group[-1]])
             by_input = zip(*(sequences[index] for index in group), strict=True)
-            outputs = self._run(
-                [np.stack([each.take(times, 0, mode="clip") for each in own]) for own in by_input]
-            )
+            batch = [
+                np.stack([each.take(times, 0, mode="clip") for each in own]) for own in by_input
+            ]
+            outputs = keras.tree.flatten(self.model.predict_on_batch(_unwrap(batch)))
             for row, index in enumerate(group):
                 own = [each[row, : lengths[index]] for each in outputs]
                 answers[index] = self._converted(own, convert)
@@ -156,8 +184,16 @@ def load_model(
         )
     record = read_json(directory / PREPROCESSING)
     try:
+        # A worker knows a class from a script or a notebook by its bare name, even if registered.
+        known = {
+            name.rpartition(">")[2]: each
+            for name, each in keras.saving.get_custom_objects().items()
+            if getattr(each, "__module__", "") == "__main__"
+        }
         with Sandbox(0):
-            model = keras.saving.load_model(directory / MODEL, trusted, False, safe_mode=True)
+            model = keras.saving.load_model(
+                directory / MODEL, known | trusted, False, safe_mode=True
+            )
     except Exception as error:
         raise StorageError(
             f"Cannot load {directory / MODEL}. Pass your own layers and functions in "
@@ -185,12 +221,16 @@ def load_model(
 
 
 def save_model(
-    directory: Path, model: keras.Model, data: Dataset, targets: Sequence[Target]
+    directory: Path,
+    model: keras.Model,
+    data: Dataset,
+    transforms: Mapping[int, Transform | None],
+    targets: Sequence[Target],
 ) -> str:
     """Write the model and its preprocessing. Return what could not be written, if anything."""
     troubles = []
     try:
-        write_json(directory / PREPROCESSING, _preprocessing(directory, data, targets))
+        write_json(directory / PREPROCESSING, _preprocessing(directory, data, transforms, targets))
     except StorageError:
         raise
     except Exception as error:
@@ -230,13 +270,18 @@ def uncompiled(model: keras.Model) -> Iterator[None]:
         model.compiled, model.optimizer = before
 
 
-def _preprocessing(directory: Path, data: Dataset, targets: Sequence[Target]) -> dict[str, Any]:
+def _preprocessing(
+    directory: Path,
+    data: Dataset,
+    transforms: Mapping[int, Transform | None],
+    targets: Sequence[Target],
+) -> dict[str, Any]:
     inputs = [
         {
             "shape": array.values.shape[1:],
             "columns": array.columns and [as_data(column) for column in array.columns],
             "encoding": array.encoding and dataclasses.asdict(array.encoding),
-            "transform": store_transform(data.transforms[index], directory, f"input_{index}"),
+            "transform": store_transform(transforms[index], directory, f"input_{index}"),
         }
         for index, array in enumerate(data.sample.inputs)
     ]

@@ -38,13 +38,13 @@ def read_config(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     return config
 
 
-def read_problem(path: Path) -> Problem:
+def read_problem(path: Path, overrides: Sequence[str] = ()) -> Problem:
     """Return the problem of a script, or that of a config with `ranges`."""
     if path.suffix.lower() == ".py":
         return _from_script(path)
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise ConfigError(f"{path.name} is no .py, .yaml or .json file. A table needs --target.")
-    config, problem = read_config(path, []), Problem()
+    config, problem = read_config(path, overrides), Problem()
     ranges = config.pop("ranges", None) or {}
     if not isinstance(ranges, dict):
         raise ConfigError(f"'ranges' maps names to ranges. Received: {ranges!r}.")
@@ -84,7 +84,10 @@ def overridden(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, An
 
 def _from_yaml(content: str) -> Any:
     # YAML 1.2, in which 1e-3 is a number and "no" is a word. A repeated key is an error.
-    return YAML(typ="safe", pure=True).load(content)
+    try:
+        return YAML(typ="safe", pure=True).load(content)
+    except (LookupError, TypeError, RecursionError) as error:  # for odd tags, keys and depths
+        raise ValueError(describe(error)) from error
 
 
 def _short_form(name: str, value: Any) -> Any:

@@ -162,7 +162,8 @@ def search(
             print(*table.notes, sep="\n", flush=True)
         elif reading:
             raise ConfigError("The options for reading a table need its --target.")
-        declared = with_overrides(table or read_problem(problem), overrides or [])
+        elsewhere = ["log_dir=null"] if out else []  # so that its variables need not be set
+        declared = with_overrides(table or read_problem(problem, elsewhere), overrides or [])
         import_quietly("tensorflow")
         found = searching.search(
             declared,

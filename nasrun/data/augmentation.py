@@ -7,13 +7,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from nasrun import internals
 from nasrun.data.parts import WHOLE, Part
 from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.errors import ConfigError, describe
+from nasrun.looping import loop_on_threads
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 
 _BLOCK_VALUES = 2**22
+_ONE_THREAD = "SINGLE_THREADED_EXECUTOR"  # an example is too little work to pass between threads
 
 
 class AugmentedSource:
@@ -21,7 +24,8 @@ class AugmentedSource:
 
     def __init__(self, source: Source, function: Callable[..., Any], seed: int) -> None:
         self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
-        self._source, self._function, self._seed = source, function, seed
+        self._source, self._seed = source, seed
+        self._function = internals.with_graph_control_flow(function)
 
     def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
         blocks = self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size), part)
@@ -29,28 +33,32 @@ class AugmentedSource:
         return rechunk((self._augmented(block, epoch, number) for number, block in numbered), size)
 
     def _augmented(self, block: Examples, *position: int) -> Examples:
-        inputs = tuple(array.astype("float32", copy=False) for array in block.inputs)
-        truths = tuple(
-            array.astype("float32", copy=False) if array.dtype.kind == "f" else array
-            for array in block.truths
-        )
+        arrays = [each.astype("float32", copy=False) for each in block.inputs]
+        arrays += [
+            each.astype("float32") if each.dtype.kind == "f" else each for each in block.truths
+        ]
+        tensors, count = [*map(tf.constant, arrays)], len(block.inputs)
+
+        def one_example(row: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
+            inputs = {f"input_{index}": tensor for index, tensor in enumerate(row[:count])}
+            truths = {output_name(index): tensor for index, tensor in enumerate(row[count:])}
+            new_inputs, new_truths = self._function(
+                dict(inputs), dict(truths) if len(truths) > 1 else row[count]
+            )
+            made = [*_like(inputs, new_inputs), *_like(truths, new_truths)]
+            return [], [*map(tf.cast, made, types)]
+
+        # A mix of two labels or counts is no whole number, and float64 holds any that is.
+        types = [tf.float32 if each.dtype == tf.float32 else tf.float64 for each in tensors]
         # Traced anew with its own seed, so that a block does not depend on those before it.
         with Sandbox(self._seed, *position):
-            dataset = tf.data.Dataset.from_tensor_slices((inputs, truths))
             try:
-                made = dataset.map(self._one_example).batch(len(block)).get_single_element()
+                with tf.device("CPU:0"), tf.experimental.function_executor_type(_ONE_THREAD):
+                    made = loop_on_threads(one_example, tensors, [], types)(tensors, [])[1]
             except Exception as error:
                 raise ConfigError(f"The augmenter fails. {describe(error)}") from error
-        new_inputs, new_truths = ([tensor.numpy() for tensor in part] for part in made)
-        return replace(block, inputs=new_inputs, truths=new_truths)
-
-    def _one_example(self, inputs: tuple[Any, ...], truths: tuple[Any, ...]) -> Any:
-        named_inputs = {f"input_{index}": tensor for index, tensor in enumerate(inputs)}
-        named_truths = {output_name(index): tensor for index, tensor in enumerate(truths)}
-        new_inputs, new_truths = self._function(
-            dict(named_inputs), dict(named_truths) if len(truths) > 1 else truths[0]
-        )
-        return _like(named_inputs, new_inputs), _like(named_truths, new_truths)
+        made = [tensor.numpy() for tensor in made]
+        return replace(block, inputs=made[:count], truths=made[count:])
 
 
 def _like(before: dict[str, Any], after: Any) -> tuple[Any, ...]:

@@ -1,9 +1,8 @@
 """A problem's data: checked, with its preprocessing fitted, and ready for any number of trials."""
 
 import contextlib
-import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -33,7 +32,7 @@ class Dataset:
     """The training split, and perhaps a validation and a test split, each with its survey.
 
     Attributes:
-        transforms: The preprocessing of each input.
+        transforms: The preprocessing of each floating input.
         is_transformed: Whether the splits already hold the preprocessed inputs.
         is_repeatable: False for a stream that shuffles or changes itself with each pass.
     """
@@ -44,6 +43,7 @@ class Dataset:
     is_transformed: bool
     is_repeatable: bool = True
     _target_scalers: dict[int, Transform | None] = field(default_factory=dict)
+    _count_scalers: dict[int, Transform] = field(default_factory=dict)
 
     @property
     def sample(self) -> Block:
@@ -76,14 +76,39 @@ class Dataset:
         rows = [array.values[:1] for array in self.sample.inputs]
         return [row.shape[1:] for row in self._transformed(rows)]
 
-    def source(self, split: str, targets: Sequence[Target], order: Order, batch: int) -> Source:
-        """Return one split as a trial reads it."""
+    def source(
+        self,
+        split: str,
+        count_scalers: Mapping[int, Transform],
+        targets: Sequence[Target],
+        order: Order,
+        batch: int,
+    ) -> Source:
+        """Return one split as a trial reads it. `count_scalers` are by the index of their input."""
 
         def prepare(chunk: Examples) -> Examples:
             inputs = chunk.inputs if self.is_transformed else self._transformed(chunk.inputs)
+            inputs = [
+                count_scalers[index].apply(values) if index in count_scalers else values
+                for index, values in enumerate(inputs)
+            ]
             return replace(chunk, inputs=inputs, truths=[*map(Target.truth, targets, chunk.truths)])
 
         return MappedSource(self.splits[split].source(order, batch), prepare)
+
+    def count_scaler(self, index: int, make: MakeTransformer) -> Transform:
+        """Return a transform fitted to an input of integers, for a network that needs no ids."""
+        if index not in self._count_scalers:
+            array = self.sample.inputs[index]
+            with _blaming([], array.name):
+                fitted = _fit(make, self.splits[TRAIN], "inputs", index)
+            if transformed(fitted, array).shape != array.values.shape:
+                raise DataError(
+                    f"{array.name} holds integers, and the preprocessing would change its width. "
+                    "Return floats from the loader, so that the space is built for the new width."
+                )
+            self._count_scalers[index] = fitted
+        return self._count_scalers[index]
 
     def target_scaler(self, index: int, make: MakeTransformer) -> Transform | None:
         """Return a transform fitted to a target's training rows, if it can be inverted."""
@@ -118,14 +143,9 @@ def prepare(splits: dict[str, Split], make: MakeTransformer | None) -> Dataset:
     }
     transforms: list[Transform | None] = []
     for index, array in enumerate(surveys[TRAIN].sample.inputs):
-        fits = make is not None and array.values.dtype.kind == "f"  # integers may be ids
+        fits = make is not None and array.values.dtype.kind == "f"  # see count_scaler
         with _blaming([split.whole.inputs[index] for split in in_arrays], array.name):
             transforms.append(_fit(make, splits[TRAIN], "inputs", index) if make and fits else None)
-    if make is not None and not any(transforms):
-        logging.getLogger("nasrun").warning(
-            "The preprocessing applies to no input, because integers may be ids. To have them "
-            "scaled, return floats from the loader."
-        )
     size = sum(array.values.nbytes for split in in_arrays for array in split.whole.inputs)
     if incremental and (size > LARGE_BYTES or len(in_arrays) < len(splits)):
         return Dataset(splits, surveys, transforms, is_transformed=False)

@@ -1,7 +1,7 @@
 """Data that is read anew each epoch, and never held in memory as a whole."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from nasrun.data.arrays import check_finite
 from nasrun.data.blocks import ArraySplit, Block, read_block
 from nasrun.data.parts import WHOLE, Part
 from nasrun.data.sources import Examples, Order, Source, rechunk
-from nasrun.data.tfrecords import TFRecords
 from nasrun.errors import DataError, NasrunError, describe
 from nasrun.sandbox import Sandbox
 
@@ -27,6 +26,18 @@ class Stream(Protocol):
         """Yield `(x, y)` or `(x, y, weights)` in blocks. `rng` may choose the order."""
 
 
+@runtime_checkable
+class SeekableStream(Stream, Protocol):
+    """A stream in files, some of whose records can be read without the others."""
+
+    @property
+    def listing(self) -> list[tuple[str, int]]:
+        """Each file's name and its number of records, in order."""
+
+    def read(self, rng: np.random.Generator | None, span: range | None = None) -> Iterator[Any]:
+        """Yield only the records in `span`, if there is one."""
+
+
 class StreamSplit:
     """A split in a stream. Every pass must give as many rows as the first."""
 
@@ -35,14 +46,10 @@ class StreamSplit:
         self.rows = self.row_size = 0
 
     @property
-    def has_spans(self) -> bool:
-        """Whether some rows can be read without the others."""
-        return isinstance(self._stream, TFRecords) and self._stream.records == self.rows
-
-    @property
     def layout(self) -> str:
-        """What decides which rows a span holds."""
-        return repr(getattr(self._stream, "listing", None))
+        """What decides which rows a span holds. It is empty if all must be read."""
+        listing = self._stream.listing if isinstance(self._stream, SeekableStream) else []
+        return repr(listing) if sum(records for _, records in listing) == self.rows else ""
 
     def blocks(
         self, seed: tuple[int, ...] = (0, 0), shuffles: bool = False, span: range | None = None
@@ -76,7 +83,7 @@ class StreamSplit:
             rows += len(block)
             yield block.aligned_with(self._like)
         if span is not None:
-            if rows == len(span) and self.has_spans:
+            if rows == len(span) and self.layout:
                 return
             raise DataError(f"{self._stream.name} has changed since it was first read.")
         if not rows or self.rows not in (0, rows):
@@ -100,7 +107,7 @@ class _StreamSource:
         self._split, self._seed, self._shuffles = split, seed, shuffles
 
     def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
-        span = part.span(self.rows) if part.ranks > 1 and self._split.has_spans else None
+        span = part.span(self.rows) if part.ranks > 1 and self._split.layout else None
         if span is not None:
             part.witness.update(self._split.layout.encode())
         examples: Iterator[Examples] = map(

@@ -1,7 +1,7 @@
 """One pass over a split before any training: it counts, checks, summarises and hashes the rows."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from nasrun.data.blocks import Block, Split
 from nasrun.errors import DataError
 
 MOST_CLASSES = 100_000
+LARGEST_ID = 2**24
 SAMPLE_ROWS = 256
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -64,13 +65,19 @@ class TargetSummary:
 
 @dataclass
 class Survey:
-    """What is known of a split. `sample` is a copy of its first rows."""
+    """What is known of a split.
+
+    Attributes:
+        sample: A copy of its first rows.
+        inexact: The inputs with an integer that float32 would round.
+    """
 
     sample: Block
     targets: list[TargetSummary]
     rows: int = 0
     checksum: int = 0
     weight: float = 0.0
+    inexact: set[int] = field(default_factory=set)
 
     @property
     def fingerprint(self) -> str:
@@ -88,6 +95,9 @@ def survey(split: Split, ordered: bool, checks_inputs: bool) -> Survey:
             )
         for array in block.inputs if checks_inputs else ():
             check_finite(array)
+        for index, array in enumerate(block.inputs):
+            if array.values.dtype.kind in "iu" and int(np.abs(array.values).max()) > LARGEST_ID:
+                found.inexact.add(index)
         for summary, array in zip(found.targets, block.targets, strict=True):
             summary.add(array)
         positions = np.arange(found.rows, found.rows + len(block), dtype=np.uint64)

@@ -66,23 +66,22 @@ class TFRecords:
         self._parallel_reads, self._parses_batches = parallel_reads, parses_batches
         self._checked: dict[str, tuple[int, int]] = {}
         self._counts: dict[str, int] = {}
+        self._used: list[int] = []
         self._record_bytes = 1
         self._pipeline: Any = None
         self._is_random = False
 
     @property
-    def records(self) -> int:
-        """How many records the files held when they were last read."""
-        return int(min(self._limit, sum(self._counts.get(path, 0) for path in self._paths)))
-
-    @property
     def listing(self) -> list[tuple[str, int]]:
-        """Each file's name and its number of records, in order."""
-        return [(os.path.basename(path), self._counts.get(path, 0)) for path in self._paths]
+        """Each file's name, and how many of its records are used, as they were last read."""
+        return [
+            (os.path.basename(path), used)
+            for path, used in zip(self._paths, self._used, strict=False)
+        ]
 
     def read(self, rng: np.random.Generator | None, span: range | None = None) -> Iterator[Any]:
         """Yield the parsed records in blocks. For a `span`, only its files are opened."""
-        used: list[int] = []
+        self._used = used = []
         total = 0
         for path in self._paths:
             if (missing := self._limit - total) > 0:

@@ -28,7 +28,7 @@ class Affine:
     scale: Array
 
     def apply(self, values: Array) -> Array:
-        dtype = np.float32 if values.dtype in (np.float16, np.float32) else np.float64
+        dtype = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
         result = np.subtract(values, self.centre.astype(dtype), dtype=dtype)
         result *= self.scale.astype(dtype)
         return result
@@ -107,7 +107,7 @@ def _simplified(transformer: Any, dtype: np.dtype[Any]) -> Transform:
             centre, scale = centre - step.min_ / step.scale_ / scale, scale * step.scale_
         else:
             return Fitted(transformer)
-    if dtype in (np.float16, np.float32):  # so that float32 and float64 inputs later agree
+    if np.can_cast(dtype, np.float32):  # so that float32 and float64 inputs later agree
         centre = centre.astype(np.float32).astype(float)
     return Affine(centre, scale)
 

@@ -58,3 +58,11 @@ def use_threads(count: int) -> None:
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(count)
         tf.config.threading.set_inter_op_parallelism_threads(count)
+
+
+def has_one_thread() -> bool:
+    """Return whether TensorFlow was given a single thread for each op, as many workers are."""
+    import tensorflow as tf
+
+    chosen = tf.config.threading.get_intra_op_parallelism_threads()
+    return str(chosen or os.environ.get("TF_NUM_INTRAOP_THREADS")) == "1"

@@ -41,6 +41,8 @@ class Replicas:
         the replica's part of the global batch's `rows`. A rank that has none of them must still
         join the sums, so it runs on a row that counts for nothing.
         """
+        if self.count == 1 and self.on_cpu:  # there is nothing to place or to merge
+            return [function(0, 1.0, list(tensors))]
         count = min(self.local_count, tensors[0].shape[0])
         size, extra = divmod(tensors[0].shape[0], count)
         sizes = [size + (replica < extra) for replica in range(count)]

@@ -11,6 +11,7 @@ from nasrun.problem import Problem
 from nasrun.result import Pruner
 
 try:
+    from deephyper.evaluator import JobStatus
     from deephyper.hpo import HpProblem
 except ModuleNotFoundError as error:
     raise missing_extra("deephyper") from error
@@ -40,7 +41,7 @@ def run_function(problem: Problem, **settings: Any) -> Callable[[Any], dict[str,
 def _run(session: Session, job: Any) -> dict[str, Any]:
     def on_epoch(epoch: int, objective: float) -> bool:
         job.record(epoch, objective)
-        return bool(job.stopped())
+        return bool(job.stopped()) or job.status is JobStatus.CANCELLING  # its time is up
 
     result = session.evaluate(session.config(job.parameters), Pruner(on_epoch))
     scored = result.status in ("ok", "pruned") and math.isfinite(result.objective)

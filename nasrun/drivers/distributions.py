@@ -20,15 +20,21 @@ def suggest_point(trial: optuna.Trial, space: cs.ConfigurationSpace) -> dict[str
 
 def to_parameter(searched: Any, value: Any) -> Any:
     """Return what Optuna would suggest in order to mean `value`."""
+    if _is_weighted(searched):
+        index = choices_of(searched).index(value)
+        return float(searched.probabilities[:index].sum() + searched.probabilities[index] / 2)
     if has_prior(searched):
         return min(max(float(_prior(searched).cdf(searched.to_vector(value))), 0.0), 1.0)
-    if isinstance(searched, NumericalHyperparameter) or _are_plain(choices := choices_of(searched)):
+    if isinstance(searched, NumericalHyperparameter) or are_plain(choices := choices_of(searched)):
         return value
     return choices.index(value)
 
 
 def from_quantile(searched: Any, share: float) -> Any:
-    """Return the value of a normal or beta range below which `share` of its draws lie."""
+    """Return the value of a range with a prior below which `share` of its draws lie."""
+    if _is_weighted(searched):
+        ends = searched.probabilities.cumsum()
+        return choices_of(searched)[int(ends.searchsorted(min(max(share, _EDGE), 1 - _EDGE)))]
     return searched.to_value(min(max(_prior(searched).ppf(share), _EDGE), 1 - _EDGE))
 
 
@@ -41,7 +47,7 @@ def _suggest(trial: optuna.Trial, searched: Any) -> Any:
         suggest: Any = trial.suggest_int if whole else trial.suggest_float
         return suggest(name, searched.lower, searched.upper, log=searched.log)
     choices = choices_of(searched)
-    if _are_plain(choices):
+    if are_plain(choices):
         return trial.suggest_categorical(name, choices)
     return choices[trial.suggest_categorical(name, range(len(choices)))]
 
@@ -50,13 +56,17 @@ def choices_of(searched: Range) -> list[Any]:
     return listed_values(searched, int(searched.size)) or []
 
 
-def _are_plain(choices: list[Any]) -> bool:
-    """Return whether Optuna's storages can hold these. Others are chosen by their index."""
+def are_plain(choices: list[Any]) -> bool:
+    """Return whether a driver can store and compare these. Others are chosen by their index."""
     return all(choice is None or isinstance(choice, str | int | float) for choice in choices)
 
 
 def has_prior(searched: Range) -> bool:
-    return hasattr(searched, "sigma") or hasattr(searched, "alpha")
+    return hasattr(searched, "sigma") or hasattr(searched, "alpha") or _is_weighted(searched)
+
+
+def _is_weighted(searched: Range) -> bool:
+    return len(set(getattr(searched, "weights", None) or ())) > 1
 
 
 def _prior(searched: Any) -> Any:

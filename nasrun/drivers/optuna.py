@@ -10,11 +10,14 @@ from nasrun.drivers.distributions import suggest_point
 from nasrun.drivers.pruning import reporting_to
 from nasrun.drivers.session import Session
 from nasrun.problem import Problem
+from nasrun.workers.pool import Workers
 
 __all__ = ["objective"]
 
 
-def objective(problem: Problem, **settings: Any) -> Callable[[optuna.Trial], float]:
+def objective(
+    problem: Problem, workers: Workers | None = None, **settings: Any
+) -> Callable[[optuna.Trial], float]:
     """Return the function for `study.optimize`.
 
     It gives the objective, negated if the study minimises, and asks the study's pruner after each
@@ -23,6 +26,7 @@ def objective(problem: Problem, **settings: Any) -> Callable[[optuna.Trial], flo
 
     Args:
         problem: The problem, whose space and conditions Optuna searches.
+        workers: Where to train, if not in this process. Give `optimize` as many `n_jobs`.
         settings: Keys to add to every config, such as `log_dir`.
     """
     session, space = Session(problem, settings), problem.configuration_space()
@@ -32,7 +36,8 @@ def objective(problem: Problem, **settings: Any) -> Callable[[optuna.Trial], flo
         if point is None:
             raise optuna.TrialPruned("A forbidden clause rules this point out.")
         sign = 1 if trial.study.direction == optuna.study.StudyDirection.MAXIMIZE else -1
-        result = session.evaluate(session.config(point), reporting_to(trial, sign))
+        job = session.config(point), reporting_to(trial, sign)
+        result = workers.submit(*job).result() if workers else session.evaluate(*job)
         for name in ("status", "error", "arch_seq", "hyperparameters", "seed"):
             trial.set_user_attr(name, getattr(result, name))
         if result.directory:

@@ -1,11 +1,14 @@
 """Drive nasrun from SMAC."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from typing import Any
 
 from nasrun.config import Config
+from nasrun.drivers.identity import describe_problem
 from nasrun.drivers.session import Session
-from nasrun.errors import NasrunError, missing_extra
+from nasrun.errors import ConfigError, NasrunError, missing_extra
 from nasrun.problem import Problem
 from nasrun.training.recipe import Recipe
 
@@ -26,7 +29,12 @@ def scenario(problem: Problem, **options: Any) -> Scenario:
         problem: The problem.
         options: Those of `smac.Scenario`. Budgets are numbers of epochs.
     """
+    for name in sorted(options.keys() & {"trial_walltime_limit", "trial_memory_limit"}):
+        raise ConfigError(f"For {name}, SMAC would fork a running TensorFlow. Use problem.limits.")
     space = problem.configuration_space()
+    # SMAC goes on with any earlier run of the same scenario, and sees only the space of a problem.
+    identity = json.dumps([describe_problem(problem), problem.space.get("seed")], sort_keys=True)
+    space.name = hashlib.sha256(identity.encode()).hexdigest()[:16]
     penalty = Recipe(Config.parse(problem.to_config(space.get_default_configuration()))).penalties
     # SMAC's own cost of a crash is infinite, which its model of the costs cannot be fitted to.
     defaults: Any = {"deterministic": True, "crash_cost": min(-penalty.failed, _HIGHEST_COST)}

@@ -9,7 +9,7 @@ from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperpar
 
 from nasrun.declaration.points import choose_point
 from nasrun.distribution.devices import use_threads
-from nasrun.drivers.distributions import choices_of, from_quantile, has_prior
+from nasrun.drivers.distributions import are_plain, choices_of, from_quantile, has_prior
 from nasrun.drivers.session import Session
 from nasrun.errors import NasrunError, missing_extra
 from nasrun.problem import Problem
@@ -24,7 +24,10 @@ __all__ = ["param_space", "trainable"]
 
 
 def param_space(problem: Problem) -> dict[str, Any]:
-    """Return the problem's space for a `Tuner`. A normal or beta range appears as its quantile."""
+    """Return the problem's space for a `Tuner`.
+
+    A range with a prior appears as its quantile, and a choice among objects as its index.
+    """
     return {name: _domain(searched) for name, searched in problem.configuration_space().items()}
 
 
@@ -39,24 +42,25 @@ def trainable(problem: Problem, **settings: Any) -> Callable[[dict[str, Any]], N
         problem: The problem that `param_space` was given.
         settings: Keys to add to every config, such as `log_dir`.
     """
-    space, here = problem.configuration_space(), Path.cwd()
-    return tune.with_parameters(_trial, session=Session(problem, settings), space=space, home=here)
+    return tune.with_parameters(_trial, session=Session(problem, settings), home=Path.cwd())
 
 
-def _trial(values: dict[str, Any], session: Session, space: Any, home: Path) -> None:
+def _trial(values: dict[str, Any], session: Session, home: Path) -> None:
     cpus = tune.get_context().get_trial_resources().required_resources.get("CPU", 1)
     use_threads(max(1, int(cpus)))
     # Tune enters a folder of the trial's own, where relative paths would mean something else.
     with contextlib.chdir(home if home.is_dir() else "."):
-        _run(session, space, values)
+        _run(session, values)
 
 
-def _run(session: Session, space: Any, values: dict[str, Any]) -> None:
+def _run(session: Session, values: dict[str, Any]) -> None:
     def value_of(searched: Any) -> Any:
         value = values[searched.name]
-        return from_quantile(searched, value) if has_prior(searched) else value
+        if has_prior(searched):
+            return from_quantile(searched, value)
+        return choices_of(searched)[value] if _goes_by_index(searched) else value
 
-    config = session.config(choose_point(space, value_of)[0])
+    config = session.config(choose_point(session.problem.configuration_space(), value_of)[0])
     stops: list[SystemExit] = []
 
     def on_epoch(epoch: int, objective: float) -> bool:
@@ -76,11 +80,16 @@ def _run(session: Session, space: Any, values: dict[str, Any]) -> None:
     tune.report({"objective": result.objective, "epoch": len(result.history["loss"]), **facts})
 
 
+def _goes_by_index(searched: Any) -> bool:
+    return not (isinstance(searched, NumericalHyperparameter) or are_plain(choices_of(searched)))
+
+
 def _domain(searched: Any) -> Any:
     if has_prior(searched):
         return tune.uniform(0, 1)
     if not isinstance(searched, NumericalHyperparameter):
-        return tune.choice(choices_of(searched))
+        choices = choices_of(searched)
+        return tune.choice([*range(len(choices))] if _goes_by_index(searched) else choices)
     if isinstance(searched, IntegerHyperparameter):
         whole: Any = tune.lograndint if searched.log else tune.randint
         return whole(int(searched.lower), int(searched.upper) + 1)

@@ -144,6 +144,10 @@ def _make(
             raise ConfigError(f"Cannot make the callback {name}. {describe(error)}") from error
     if not isinstance(callback, Callback):
         raise ConfigError(f"{name} is not a keras.callbacks.Callback.")
+    if type(callback) is keras.callbacks.ModelCheckpoint:
+        callback = ModelCheckpoint.like(callback)
+    if type(callback) is keras.callbacks.TerminateOnNaN and not callback.raise_error:
+        callback.needs_batch_hooks = False  # the loop stops on such a loss by itself
     if patience is not None:
         if not isinstance(patience, int | float) or patience < 0 or patience % 1:
             raise ConfigError(f"{PATIENCE}{name} is a whole number. Received: {patience!r}.")

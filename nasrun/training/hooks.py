@@ -15,6 +15,7 @@ from nasrun.errors import OutOfTimeError
 from nasrun.training.callback_specs import PATIENT
 from nasrun.training.clock import Clock
 from nasrun.training.network import Network
+from nasrun.training.outputs import Output
 from nasrun.training.writers import LOGGERS
 
 # These touch no layer, so they are spared the copying of weights to the model and back.
@@ -54,12 +55,15 @@ class Hooks:
         self._ranks = network.replicas.ranks
         self._hear_batches = self._who_needs_batch_hooks()
         network.model.stop_training = False
-        if not all(type(callback) in _LIGHT for callback in callbacks):
+        self._shows_model = not all(type(callback) in _LIGHT for callback in callbacks)
+        if self._shows_model:
+            network.weights.copy_to_model()
             with network.sandbox:
                 _compile(network)
             network.model.optimizer = optimizer
         for callback in callbacks if self._ranks.is_chief else ():
-            callback.set_model(self._stand_in if type(callback) in _LIGHT else network.model)
+            with self._weights_in_model(callback):
+                callback.set_model(self._stand_in if type(callback) in _LIGHT else network.model)
             # Told which epoch is the last, it would drop the raw weights that an extension needs.
             swaps = isinstance(callback, keras.callbacks.SwapEMAWeights)
             callback.set_params(params | ({"epochs": 0} if swaps else {}))
@@ -122,6 +126,12 @@ class Hooks:
                     callback.on_epoch_begin(0)
                 self._network.follow_chief(self._optimizer.variables)
 
+    def dismiss(self) -> None:
+        """Call no hook any more. A callback may have kept the model, to use it later."""
+        if self._shows_model:
+            self._network.weights.copy_to_model()
+        self.callbacks, self._hear_batches = [], []
+
     def close_files(self) -> None:
         """Let the loggers close their files, when the training ends in an error."""
         for callback in self.callbacks if self._ranks.is_chief else ():
@@ -154,14 +164,9 @@ class Hooks:
                 setattr(callback, name, value)
         self._hear_batches = self._who_needs_batch_hooks()
 
-    @contextlib.contextmanager
-    def _weights_in_model(self, callback: Callback) -> Iterator[None]:
-        if type(callback) in _LIGHT:
-            yield
-            return
-        self._network.weights.copy_to_model()
-        yield
-        self._network.weights.adopt_changes()
+    def _weights_in_model(self, callback: Callback) -> contextlib.AbstractContextManager[None]:
+        is_light = type(callback) in _LIGHT
+        return contextlib.nullcontext() if is_light else self._network.weights.lent_to_model()
 
 
 @contextlib.contextmanager
@@ -182,13 +187,28 @@ def _has(callback: Callback, hook: str) -> bool:
     )
 
 
+def _taking_labels(output: Output) -> Any:
+    """Return an output's loss for one-hot rows, and also for class indices."""
+    function, target = output.loss.function, output.target
+    if target.kind != "classes" or not output.loss.kind:
+        return function
+
+    def loss(truth: Any, predicted: Any) -> Any:
+        if truth.shape[1:] != predicted.shape[1:]:
+            indices = keras.ops.reshape(keras.ops.cast(truth, "int32"), (-1, *target.shape[:-1]))
+            truth = keras.ops.one_hot(indices, target.shape[-1])
+        return function.call(truth, predicted)
+
+    return loss
+
+
 def _compile(network: Network) -> None:
     """Let a callback call `model.evaluate`, which then gives the loss."""
     outputs = network.outputs
     with network.replicas.strategy.scope():
         network.model.compile(
             optimizer=None,
-            loss=[output.loss.function for output in outputs],
+            loss=[_taking_labels(output) for output in outputs],
             loss_weights=[output.loss_weight for output in outputs],
             jit_compile=False,
         )

@@ -69,12 +69,12 @@ def _lstm(layer: keras.layers.LSTM, run: Any, sequences: Any, state: Any, mask: 
 
 def _normalised(layer: Any, call: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
     shape = inputs.shape
-    is_map = len(shape) >= 4 and shape.is_fully_defined() and layer.axis in (-1, len(shape) - 1)
+    is_map = len(shape) >= 2 and shape.is_fully_defined() and layer.axis in (-1, len(shape) - 1)
     count = math.prod(shape[:-1]) if is_map else 0
     if not (training and layer.trainable and mask is None and count > 1):
         return call(inputs, training=training, mask=mask)
     outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-        tf.reshape(inputs, (shape[0], -1, *shape[-2:])),
+        tf.reshape(inputs, (shape[0], -1, *[1, *shape[1:]][-2:])),
         layer.gamma.value,
         layer.beta.value,
         epsilon=layer.epsilon,

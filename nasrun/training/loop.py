@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nasrun.callbacks import TensorBoard
+from nasrun.data.arrays import Array
 from nasrun.data.dataset import TEST, TRAIN, VALID
 from nasrun.data.sources import Order
 from nasrun.errors import ConfigError
@@ -27,11 +28,15 @@ from nasrun.training.writers import continue_logs
 
 @dataclass(frozen=True)
 class Epoch:
-    """A finished epoch, before the callbacks have seen it. `index` counts from 0."""
+    """A finished epoch, before the callbacks have seen it. `index` counts from 0.
+
+    Its `weights` are those that were validated, for which a callback may have swapped in others.
+    """
 
     index: int
     logs: Logs
     validation: Measures | None
+    weights: list[Array]
     warming_up: bool
 
     @property
@@ -72,6 +77,7 @@ class Loop:
         self._train = Sweep(network, source, trainer, self._batch_size, on_steps, self.hooks, clock)
         self._feed = self._train.feed(self._reweigh)
         self._measuring: dict[str, Sweep] = {}
+        self._memory: list[Array] = []
         self.epochs_done, self._diverged = 0, False
 
     def begin(self, state: dict[str, Any] | None) -> None:
@@ -126,11 +132,12 @@ class Loop:
             check_in_step(self.ranks, logs["loss"], self.network.weights)
             self.network.follow_chief()  # a layer's own state, and rounding, may differ by rank
             self._memory = self._train.steps.gather_memory()
-            if validation := self.validate():
+            validation, weights = self._validate()
+            if validation:
                 logs |= {f"val_{name}": value for name, value in validation.logs().items()}
             logs |= {"learning_rate": clock.last_rate, "time": time.perf_counter() - started}
             self.epochs_done, self._diverged = index + 1, not math.isfinite(logs["loss"])
-            yield Epoch(index, logs, validation, warming_up)
+            yield Epoch(index, logs, validation, weights, warming_up)
 
     def end_epoch(self, epoch: Epoch) -> Logs:
         """Show an epoch to the callbacks, and return its logs with what they added."""
@@ -144,21 +151,26 @@ class Loop:
         if self._optimizer.built:
             self._optimizer.finalize_variable_values(self.network.weights.buffers)
         self.hooks.call("on_train_end", dict(logs))
+        self.hooks.dismiss()
 
     def validate(self) -> Measures | None:
         """Measure the current weights on the validation set, if there is one."""
         if VALID not in self._task.data.splits:
             return None
-        self.hooks.call("on_test_begin", {})
         sweep = self._sweep(VALID, on_steps=self._on_steps, hooks=self.hooks)
-        measures = sweep.measure(self._task.objective.needs_predictions)
-        if self.hooks.listen_to("on_test_end"):
-            self.hooks.call("on_test_end", measures.logs())
-        return measures
+        return sweep.measure(self._task.objective.needs_predictions)
 
     def test(self) -> Logs:
         """Measure the current weights on the test set, unseen by callbacks."""
         return self._sweep(TEST).measure().logs()
+
+    def _validate(self) -> tuple[Measures | None, list[Array]]:
+        if VALID in self._task.data.splits:
+            self.hooks.call("on_test_begin", {})
+        measures, weights = self.validate(), self.network.weights.get()
+        if measures and self.hooks.listen_to("on_test_end"):
+            self.hooks.call("on_test_end", measures.logs())
+        return measures, weights
 
     def _reweigh(self, number: int) -> None:
         recipe = self._task.recipe

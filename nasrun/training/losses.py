@@ -11,6 +11,7 @@ from nasrun.data.targets import Labels
 from nasrun.errors import ConfigError, describe, suggest
 from nasrun.keywords import Keywords, keyword_parameters, name_of
 from nasrun.records import canonical
+from nasrun.training import direct
 from nasrun.training.specs import name_and_options
 from nasrun.training.tallies import DICE_SMOOTHING, soft_dice
 
@@ -95,6 +96,9 @@ class Loss:
 
     def __call__(self, target: Any, predicted: Any, weights: Any) -> Any:
         """Return the loss of a batch. `weights` has one value a row or a position, or is None."""
+        if self._is_plain_cross_entropy:
+            if (loss := direct.cross_entropy(target, predicted, weights)) is not None:
+                return loss
         if self.kind == "categorical_generalized_cross_entropy":
             target = tf.argmax(target, axis=-1)
         try:
@@ -109,6 +113,13 @@ class Loss:
                 f"The loss {self.function.name!r} fails on targets of shape {target.shape} and "
                 f"predictions of shape {predicted.shape}. {describe(error)}"
             ) from error
+
+    @property
+    def _is_plain_cross_entropy(self) -> bool:
+        if self.kind != "categorical_crossentropy" or not self.is_mean_of_rows:
+            return False
+        options = self.function.get_config()
+        return not (options["from_logits"] or options["label_smoothing"]) and options["axis"] == -1
 
     def _rank(self, target: Any, predicted: Any) -> int:
         if self.is_mean_of_rows and self.kind != "soft_dice":

@@ -47,6 +47,11 @@ def _surprise(target: Target, truth: Array, probabilities: Array) -> Array:
     return np.asarray(-(truth * np.log(probabilities.clip(_SMALLEST_PROBABILITY))).sum(axis=-1))
 
 
+def _as_classes(target: Target, rows: Array, as_indices: bool) -> Array:
+    rows = np.stack([1 - rows, rows], -1) if target.kind == "binary" else rows
+    return rows.argmax(-1) if as_indices else rows
+
+
 def _class_columns(target: Target, truth: Array) -> dict[int, Array]:
     """Return, for each column that a rank metric can score, where its class is the true one."""
     truth = truth.reshape(-1, truth.shape[-1])
@@ -126,6 +131,12 @@ class Metric:
         is_keras = isinstance(self.measure, keras.Metric) and not self.is_users_own
         return self.measure.get_config() if is_keras else {}
 
+    def copy(self) -> "Metric":
+        """Return one for another output. Some of Keras's take their shape from the first."""
+        if not self._options:
+            return self
+        return replace(self, measure=type(self.measure).from_config(self._options))
+
     def check_fits(self, target: Target) -> None:
         """Refuse a metric that would give a meaningless number for this target."""
         name, metric = self.record.name, self.record.metric or ""
@@ -150,6 +161,10 @@ class Metric:
             return WholeSetTally(lambda *rows: call_own(measure, *arrange(*rows)))
         if not isinstance(measure, keras.Metric):
             return WholeSetTally(lambda *rows: measure(*as_tensors(*arrange(*rows))))
+        if metric.endswith("_correlation") and (target.shape == (1,) or not self._options["axis"]):
+            # Keras would correlate within each row, or within each chunk of rows.
+            function = getattr(keras.metrics, metric)
+            return WholeSetTally(lambda *rows: function(*as_tensors(*rows), axis=0))
         if metric in _F_SCORES and target.kind == "binary" and self._options["threshold"] is None:
             # Keras would take the largest column, which of one column is always that one.
             measure = type(measure).from_config(self._options | {"threshold": 0.5})
@@ -160,10 +175,12 @@ class Metric:
         metric, options = self.record.metric, self._options
         if metric in (None, _A_LOSS):
             return target.for_users(truth), predicted
+        if metric in ("iou", "mean_iou"):
+            sides = zip((truth, predicted), ("sparse_y_true", "sparse_y_pred"), strict=True)
+            truth, predicted = (_as_classes(target, rows, options[name]) for rows, name in sides)
+            return truth, predicted
         if target.kind != "classes":
             return truth, predicted
-        if metric in ("iou", "mean_iou"):
-            return truth.argmax(-1), predicted.argmax(-1) if options["sparse_y_pred"] else predicted
         if str(metric).startswith("sparse_"):
             return truth.argmax(-1), predicted
         chooses = any(options.get(name) is not None for name in ("class_id", "top_k"))

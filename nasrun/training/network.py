@@ -4,18 +4,23 @@ from collections.abc import Sequence
 
 import keras
 
+from nasrun.data.dataset import TRAIN
 from nasrun.distribution.batch_norm import synchronise
+from nasrun.distribution.devices import has_one_thread
 from nasrun.distribution.replicas import Replicas
 from nasrun.errors import ConfigError
 from nasrun.records import loss_names
 from nasrun.sandbox import Sandbox
+from nasrun.training.direct import trace_directly
 from nasrun.training.kernels import fuse
 from nasrun.training.optimizers import is_element_wise
-from nasrun.training.recurrence import Recurrence
-from nasrun.training.sampling import all_layers
+from nasrun.training.recurrence import Recurrence, unroll_stateful_cells
+from nasrun.training.sampling import Sample, all_layers
 from nasrun.training.task import Task
 from nasrun.training.terms import with_features
 from nasrun.training.weights import Weights
+
+_SMALL_PRODUCT = 2**21  # multiplications in a layer's step, on average
 
 
 class Network:
@@ -23,10 +28,14 @@ class Network:
 
     Attributes:
         traced: The model, with the features that loss terms need after its own outputs.
+        is_inline: Whether its steps are best run on the calling thread alone.
         loss_names: What each part of the loss is recorded as, if it is: outputs, and then terms.
     """
 
-    def __init__(self, model: keras.Model, task: Task, replicas: Replicas, seed: int) -> None:
+    def __init__(
+        self, sample: Sample, task: Task, replicas: Replicas, seed: int, batch_size: int
+    ) -> None:
+        model = sample.model
         if model.metrics:
             raise ConfigError(
                 f"A layer tracks the metric {model.metrics[0].name!r}, which nasrun would not "
@@ -34,18 +43,24 @@ class Network:
             )
         recipe = task.recipe
         self.model, self.replicas, self.layers = model, replicas, all_layers(model)
-        self.outputs, self.terms = task.outputs_for(model), recipe.terms
+        self.outputs, self.terms = task.outputs, recipe.terms
         self.l2_decay = recipe.config.hyperparameters.l2_decay
         self.flood_level = recipe.config.hyperparameters.flood_level
         self.loss_names = loss_names(
             len(self.outputs), [*recipe.config.loss_terms], self.flood_level
         )
+        rows = min(batch_size, task.data.surveys[TRAIN].rows)
+        self.is_inline = (
+            replicas.on_cpu and replicas.ranks.count == 1 and _suits_one_thread(model, rows)
+        )
         fuse(self.layers, replicas)
+        unroll_stateful_cells(self.layers)
         self.sandbox = Sandbox(seed, 1)
         with self.sandbox:
             in_one_buffer = is_element_wise(recipe.optimizer)
-            self.weights = Weights(model, self.sandbox.seed_generator, in_one_buffer)
+            self.weights = Weights(sample, self.sandbox.seed_generator, in_one_buffer)
             self.traced = with_features(model, self.terms)
+            trace_directly(self.traced, self.is_inline)
             self.recurrence = Recurrence(model, self.layers, task.some_chunks())
         synchronise(self.layers, replicas)
 
@@ -59,3 +74,12 @@ class Network:
             self.weights.restore(snapshot)
             for variable, value in zip(others, values, strict=True):
                 variable.assign(value)
+
+
+def _suits_one_thread(model: keras.Model, rows: int) -> bool:
+    """Return whether it works on vectors, and more threads are either no use or not there."""
+    tensors = keras.tree.flatten([layer.output for layer in model.layers])
+    weighted = max(1, sum(bool(layer.weights) for layer in model.layers))
+    is_flat = all(len(tensor.shape) <= 2 for tensor in tensors)
+    is_small = model.count_params() * rows / weighted <= _SMALL_PRODUCT
+    return is_flat and (is_small or has_one_thread())

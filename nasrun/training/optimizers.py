@@ -63,6 +63,9 @@ def make_optimizer(settings: Hyperparameters, keywords: Keywords) -> keras.Optim
     )
     options = left.bind(cls, options | {"learning_rate": settings.learning_rate})
     keywords.taken += left.taken
+    for name in options.keys() & {"ema_overwrite_frequency", "gradient_accumulation_steps"}:
+        if isinstance(options[name], float) and options[name].is_integer():  # as drivers pass it
+            options[name] = int(options[name])
     if options.get("gradient_accumulation_steps") == 1:  # Keras refuses it, but a search needs it
         del options["gradient_accumulation_steps"]
     try:

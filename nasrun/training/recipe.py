@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from keras.callbacks import SwapEMAWeights
+
 from nasrun.config import Call, Config, Hyperparameters
 from nasrun.data.loading import Loader
 from nasrun.errors import ConfigError
@@ -72,7 +74,8 @@ class Recipe:
 
     def metrics(self, outputs: int) -> list[list[Metric]]:
         """Return the metrics of each output."""
-        return [metrics or [] for metrics in _spread(self._metrics, outputs, "metrics")]
+        first, *others = (each or [] for each in _spread(self._metrics, outputs, "metrics"))
+        return [first, *([metric.copy() for metric in each] for each in others)]
 
     def records(self, outputs: int | None, validates: bool = True) -> Records:
         """Return the names that the history will have. `outputs` is None until the data tells."""
@@ -101,6 +104,13 @@ class Recipe:
             is_training = objective.record and not objective.record.name.startswith("val_")
             if is_training and self.config.is_searched("hyperparameters", name):
                 refuse_loss_as(objective, f"{name} is searched, which changes the training loss")
+        swaps = any(isinstance(each, SwapEMAWeights) for each in self.callbacks)
+        is_averaged_last = self.optimizer.use_ema and not self.optimizer.ema_overwrite_frequency
+        if objective.picks_extreme and is_averaged_last and not swaps:
+            raise ConfigError(
+                "The objective picks an epoch, but use_ema averages the weights only after the "
+                "last. Add the callback SwapEMAWeights, so that each epoch's average is validated."
+            )
         return objective, [resolve_monitor(each, records, objective) for each in self.callbacks]
 
     def _check_searched_are_used(self) -> None:
@@ -141,8 +151,9 @@ class Recipe:
             and "LearningRateWarmupCallback sets the rate; pass it as initial_lr",
             **dict.fromkeys(
                 ("warmup_epochs", "warmup_steps"),
-                not (settings.warms_up or searched("warmup_lr", "warmup_from_zero"))
-                and "warmup_lr is off",
+                "warmup_lr is off"
+                if not (settings.warms_up or searched("warmup_lr", "warmup_from_zero"))
+                else not rises and "nothing scales the rate",
             ),
             "loss_scale": not (scales_loss or searched("precision"))
             and "the precision is not float16, or the optimizer has a loss_scale_factor",

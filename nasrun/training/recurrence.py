@@ -97,6 +97,15 @@ class Recurrence:
         return memory
 
 
+def unroll_stateful_cells(layers: Sequence[Any]) -> None:
+    """The state of a layer inside a cell, such as a dropout's seed, cannot leave an inner loop."""
+    for layer in layers:
+        if isinstance(layer, keras.layers.RNN):
+            inner = internals.nested_layers(layer.cell)
+            kinds = _layers.BatchNormalization | _layers.Dropout | _layers.GaussianNoise
+            layer.unroll |= any(isinstance(each, kinds | _layers.GaussianDropout) for each in inner)
+
+
 def _by_row(starts: Any, new: Any, old: Any) -> Any:
     """A choice, not a product, so that not even a NaN reaches the next sequence."""
     return tf.where(tf.reshape(starts > 0, [-1] + [1] * (new.shape.rank - 1)), new, old)

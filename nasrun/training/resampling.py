@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
 from nasrun.data.arrays import Array
 from nasrun.errors import ConfigError
@@ -19,6 +18,8 @@ def chances_by_difficulty(
     Within a class, it rises linearly with the rank of the error, from 1 to `factor`. So every class
     keeps its share.
     """
+    from scipy.stats import rankdata  # its import would delay every trial
+
     if not measures.is_finite:
         return None
     errors, classes = measures.errors()

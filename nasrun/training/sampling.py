@@ -1,11 +1,13 @@
 """Makes a problem's space, and one model from it, refusing one that is too large to allocate."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import tensorflow as tf
 
 from nasrun import internals
 from nasrun.config import Limits
@@ -15,6 +17,7 @@ from nasrun.machine import total_memory
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes
 from nasrun.search_spaces.graph.values import ValueNode
+from nasrun.training.ids import carriers_of_ids
 
 MakeSpace = Callable[[Shapes, Shapes, int | None], SearchSpace]
 
@@ -55,32 +58,55 @@ def space_maker(func: Any, given: dict[str, Any], keywords: Keywords) -> MakeSpa
     return make
 
 
+class Sample(NamedTuple):
+    """A model. Until `allocate` is called, its variables may only give their initial values."""
+
+    model: keras.Model
+    allocate: Callable[[], None] = lambda: None
+
+
 def sample_model(
     space: SearchSpace,
     arch_seq: Sequence[int],
     seed: int,
     precision: str,
+    strategy: tf.distribute.Strategy,
     check: Callable[[keras.Model], None],
-) -> keras.Model:
-    """Return the model, after `check` has seen it with no weight allocated yet."""
-    with Sandbox(seed):
-        try:
-            with keras.StatelessScope(initialize_variables=False) as scope:
-                model = _sample(space, arch_seq, precision)
-        except ArchitectureError as error:
-            if "stateless scope" not in str(error):
-                raise
-        else:
-            check(model)
-            with keras.StatelessScope():
-                pass  # leaving a scope allocates the weights that are pending
-            if not scope.state_mapping:
-                return model
+) -> Sample:
+    """Sample in the strategy's scope. `check` sees the model before any weight is allocated."""
+    sandbox = Sandbox(seed)
+
+    @functools.cache
+    def allocate() -> None:
+        with sandbox, strategy.scope(), keras.StatelessScope():
+            pass  # leaving a scope allocates the weights that are pending
+
+    try:
+        with sandbox, strategy.scope(), keras.StatelessScope(initialize_variables=False) as scope:
+            model = _sample(space, arch_seq, precision)
+    except ArchitectureError as error:
+        if not internals.needs_real_variables(error):
+            raise
+    else:
+        check(model)
+        if not scope.state_mapping:
+            # Most trials train in the buffer and are never saved, so they need no variables.
+            if not all(map(_needs_no_variables, all_layers(model))):
+                allocate()
+            return Sample(model, allocate)
     # A layer gave its weights values, as a pretrained one does. That needs real variables.
-    with Sandbox(seed):
+    with Sandbox(seed), strategy.scope():
         model = _sample(space, arch_seq, precision)
     check(model)
-    return model
+    return Sample(model)
+
+
+def _needs_no_variables(layer: Any) -> bool:
+    """Keras's own initializers give the same values each time that they are asked."""
+    parts = [layer, *(each for name, each in vars(layer).items() if name.endswith("_initializer"))]
+    return not isinstance(layer, keras.layers.RNN) and all(
+        type(each).__module__.startswith("keras.") for each in parts
+    )
 
 
 def _sample(space: SearchSpace, arch_seq: Sequence[int], precision: str) -> keras.Model:
@@ -96,6 +122,8 @@ def _sample(space: SearchSpace, arch_seq: Sequence[int], precision: str) -> kera
             for each in [layer, *internals.nested_layers(layer)]:
                 each.dtype_policy = "float32"
             tensors += [] if layer.weights else inputs
+    for layer in carriers_of_ids(model):  # in 16 bits, neighbouring ids would become one
+        layer.autocast = False
     return model
 
 

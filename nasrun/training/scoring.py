@@ -1,5 +1,6 @@
 """Keeps a trial's history, and finds the epoch and the weights that earn the objective."""
 
+import hashlib
 import math
 import time
 from dataclasses import dataclass, field
@@ -41,12 +42,12 @@ class Scorer:
         """Record an epoch, and show it to the callbacks."""
         self._record(epoch.index, epoch.logs)
         self._validation = epoch.validation
-        self._epoch_of_weights[self._fingerprint()] = epoch.index
+        self._epoch_of_weights[self._fingerprint(epoch.weights)] = epoch.index
         if epoch.is_finite:
             self._finite_epochs.add(epoch.index)
             rivals = [*(self._best or ())[:1], epoch.index]
             if self._objective.extreme_epoch(self._outcome.history, rivals) == epoch.index:
-                self._best = epoch.index, self._weights.get()
+                self._best = epoch.index, epoch.weights
         self._record(epoch.index, self._loop.end_epoch(epoch) | epoch.logs)
 
     def so_far(self) -> tuple[int, float]:
@@ -69,7 +70,7 @@ class Scorer:
         if self._best is not None:
             index, weights = self._best
             self._weights.set(weights)
-        elif (known := self._epoch_of_weights.get(self._fingerprint())) is None:
+        elif (known := self._epoch_of_weights.get(self._fingerprint(self._weights.get()))) is None:
             # No epoch had these weights, as with an average: the score must be their own.
             self._validation = self._loop.validate()
             logs = self._validation.logs() if self._validation else {}
@@ -105,10 +106,13 @@ class Scorer:
         history = self._outcome.history
         self._loop.end({name: each[-1] for name, each in history.items() if type(each) is list})
 
-    def _fingerprint(self) -> str:
+    def _fingerprint(self, weights: list[Array]) -> str:
         if not self._loop.may_replace_weights:
             return ""
-        return self._loop.ranks.from_chief(self._weights.fingerprint)
+        digest = hashlib.sha1(usedforsecurity=False)
+        for value in weights:
+            digest.update(value.tobytes())
+        return self._loop.ranks.from_chief(digest.hexdigest)
 
     def _record(self, index: int, logs: Logs) -> None:
         history = self._outcome.history

@@ -1,6 +1,5 @@
 """The graph: many steps of training or validation in one call."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from nasrun import internals
 from nasrun.data.arrays import Array
 from nasrun.data.parts import Part
 from nasrun.errors import ConfigError
-from nasrun.momentum import velocities
+from nasrun.looping import Looped, loop_inline, loop_on_threads
 from nasrun.training.batches import Batches
 from nasrun.training.network import Network
 from nasrun.training.passes import Batch, Carried, Pass
@@ -32,9 +31,9 @@ class Steps:
         overlaps: bool = False,
     ) -> None:
         self._network, self._optimizer, self._ranks = network, optimizer, network.replicas.ranks
-        self._velocities = velocities(optimizer) if corrects_momentum else []
+        self._velocities = internals.velocities(optimizer) if corrects_momentum else []
         self._parallel_steps = 3 if overlaps and self._ranks.count == 1 else 1
-        self._graphs: dict[int, Any] = {}
+        self._graphs: dict[int, Looped] = {}
         self._memory: list[Any] = []
 
     def __call__(self, batches: Batches, rates: Array | None) -> tuple[Array, list[Array]]:
@@ -44,17 +43,16 @@ class Steps:
         """
         weights, size = self._network.weights, batches.targets[0].shape[1]
         feed = (_batch_of(batches), None if rates is None else rates.astype(np.float32))
-        carried = Carried(weights.state, self._memory or self._blank_memory(batches))
+        arrays = [array for array in tf.nest.flatten(feed) if array is not None]
+        inputs = [tf.raw_ops.Identity(input=array) for array in arrays]  # tf.constant copies twice
+        state = [*weights.state, *(self._memory or self._blank_memory(batches))]
         if size not in self._graphs:
-            self._graphs[size] = self._trace(feed, carried)
+            with self._network.sandbox:
+                self._graphs[size] = self._trace(feed, inputs, state, size)
             self._ranks.exchange(None)  # no rank enters a graph that another failed to trace
-        # On a CPU, Grappler takes longer to rewrite these graphs than its rewrites save.
-        on_cpu = self._network.replicas.on_cpu
-        rewrites = internals.without_graph_rewrites() if on_cpu else contextlib.nullcontext()
-        with self._ranks.calling_graph(), rewrites:
-            tensors = [tf.constant(array) for array in tf.nest.flatten(feed) if array is not None]
-            carried, (losses, *predictions) = self._graphs[size](tensors, carried)
-        weights.state, self._memory = carried
+        with self._ranks.calling_graph():
+            state, (losses, *predictions) = self._graphs[size](inputs, state)
+        weights.state, self._memory = self._carried(state)
         return losses.numpy(), [each.numpy().reshape(-1, *each.shape[2:]) for each in predictions]
 
     def gather_memory(self) -> list[Array]:
@@ -95,35 +93,25 @@ class Steps:
         rows = batches.inputs[0].shape[1]
         return [tf.repeat(each, rows, axis=0) for each in self._network.recurrence.blank]
 
-    def _trace(self, feed: Any, carried: Carried) -> Any:
-        arrays = tf.nest.flatten(feed)
+    def _carried(self, state: list[Any]) -> Carried:
+        count = len(self._network.weights.stateful)
+        return Carried(state[:count], state[count:])
 
-        def many_steps(tensors: list[Any], carried: Carried) -> Any:
-            count = tf.shape(tensors[0])[0]
-
-            def body(step: Any, carried: Carried, records: list[Any]) -> Any:
-                slices = (tf.gather(tensor, step) for tensor in tensors)
-                batch = [None if array is None else next(slices) for array in arrays]
-                carried, made = self._step(carried, *tf.nest.pack_sequence_as(feed, batch))
-                internals.forget_custom_gradients(tf.compat.v1.get_default_graph())
-                written = [
-                    each.write(step, value) for each, value in zip(records, made, strict=True)
-                ]
-                return step + 1, carried, written
-
-            kept = 1 + len(self._network.outputs)
-            empty = [tf.TensorArray(tf.float32, count) for _ in range(kept)]
-            _, carried, records = tf.while_loop(
-                lambda step, *_: step < count,
-                body,
-                (0, carried, empty),
-                parallel_iterations=self._parallel_steps,
+    def _trace(self, feed: Any, inputs: list[Any], state: list[Any], size: int) -> Looped:
+        def step(slices: list[Any], state: list[Any]) -> tuple[list[Any], list[Any]]:
+            given = iter(slices)
+            flat = [None if array is None else next(given) for array in tf.nest.flatten(feed)]
+            carried, records = self._step(
+                self._carried(state), *tf.nest.pack_sequence_as(feed, flat)
             )
-            return carried, [record.stack() for record in records]
+            return [*carried.state, *carried.memory], records
 
-        specs = [tf.TensorSpec((None, *each.shape[1:])) for each in arrays if each is not None]
-        with self._network.sandbox:
-            return tf.function(many_steps, autograph=False).get_concrete_function(specs, carried)
+        network, records = self._network, [tf.float32] * (1 + len(self._network.outputs))
+        if network.is_inline:
+            return loop_inline(step, inputs, state, records)
+        return loop_on_threads(
+            step, inputs, state, records, self._parallel_steps, network.replicas.on_cpu
+        )
 
     def _step(self, carried: Carried, batch: Batch, rate: Any) -> tuple[Carried, list[Any]]:
         optimizer, weights = self._optimizer, self._network.weights

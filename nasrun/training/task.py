@@ -1,23 +1,27 @@
 """A recipe joined to its data: checked, preprocessed examples, and what judges each output."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
 
+from nasrun import internals
 from nasrun.data.augmentation import AugmentedSource
 from nasrun.data.blocks import ArraySplit
 from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset
 from nasrun.data.loading import DATA_SEED
 from nasrun.data.sources import Order, Source
+from nasrun.data.survey import LARGEST_ID
 from nasrun.data.targets import check_labels_are_known, read_target
+from nasrun.data.transforms import Transform
 from nasrun.errors import ConfigError, DataError
 from nasrun.objective import Objective, refuse_loss_as
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes, has_fixed_outputs
 from nasrun.training.heads import head_activation
+from nasrun.training.ids import carriers_of_ids, may_be_ids
 from nasrun.training.metrics import RANK_METRICS
 from nasrun.training.outputs import Output, read_class_weights, read_weight
 from nasrun.training.recipe import Recipe
@@ -34,6 +38,7 @@ class Task:
     objective: Objective
     input_shape: Shapes
     output_shape: Shapes
+    count_scalers: dict[int, Transform] = field(default_factory=dict)
 
     def build_space(self, seed: int | None) -> SearchSpace:
         """Return the search space for this data."""
@@ -44,7 +49,8 @@ class Task:
         return space
 
     def source(self, split: str, order: Order, batch: int) -> Source:
-        return self.data.source(split, [each.target for each in self.outputs], order, batch)
+        targets = [each.target for each in self.outputs]
+        return self.data.source(split, self.count_scalers, targets, order, batch)
 
     def training_source(self, order: Order, batch: int) -> Source:
         source, augment = self.source(TRAIN, order, batch), self.recipe.augment
@@ -54,16 +60,33 @@ class Task:
         """Return two chunks of each input, if the data is sequences."""
         return next(self.source(TRAIN, Order(), 2).chunks(0, 2)).inputs if self.data.chunk else []
 
-    def outputs_for(self, model: keras.Model) -> list[Output]:
-        """Return the outputs, with a scaler where the target and the model's head allow one."""
-        outputs, preprocess = list(self.outputs), self.recipe.loader.preprocess
-        for index, output in enumerate(outputs):
-            linear = head_activation(model.outputs[index]) == "linear"
-            if preprocess and linear and self._may_scale(output):
-                with Sandbox(DATA_SEED):
+    def for_model(self, model: keras.Model) -> "Task":
+        """Add the scalers that a model allows: for a linear head, and integers that are no ids."""
+        self._check_ids_are_exact(model)
+        if (preprocess := self.recipe.loader.preprocess) is None:
+            return self
+        outputs, inputs = list(self.outputs), self.data.sample.inputs
+        counts = [index for index, each in enumerate(inputs) if each.values.dtype.kind != "f"]
+        with Sandbox(DATA_SEED):
+            for index, output in enumerate(outputs):
+                if head_activation(model.outputs[index]) == "linear" and self._may_scale(output):
                     scaler = self.data.target_scaler(index, preprocess)
-                outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
-        return outputs
+                    outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
+            scalers = {
+                index: self.data.count_scaler(index, preprocess)
+                for index in counts
+                if not may_be_ids(model)[index]
+            }
+        return replace(self, outputs=outputs, count_scalers=scalers)
+
+    def _check_ids_are_exact(self, model: keras.Model) -> None:
+        for survey in self.data.surveys.values():
+            for index in survey.inexact:
+                if internals.producer(model.inputs[index])[0] in carriers_of_ids(model):
+                    raise DataError(
+                        f"{survey.sample.inputs[index].name} holds ids above {LARGEST_ID:,}, which "
+                        "would be rounded on their way into the network. Number them from 0."
+                    )
 
     def _may_scale(self, output: Output) -> bool:
         suits = output.target.kind == "values" and output.loss.measures_difference

@@ -30,7 +30,7 @@ from nasrun.training.loop import Loop
 from nasrun.training.network import Network
 from nasrun.training.pace import Deadline
 from nasrun.training.progress import TrialProgress
-from nasrun.training.sampling import check_size, sample_model
+from nasrun.training.sampling import Sample, check_size, sample_model
 from nasrun.training.scoring import Scorer
 from nasrun.training.task import Task
 
@@ -85,9 +85,9 @@ class Trial:
         if self.ledger.directory and self.ledger.outcome.status == "ok":
             network = self._network
             network.weights.copy_to_model()
-            targets = [output.target for output in network.outputs]
-            trouble = save_model(self.ledger.directory, network.model, self.task.data, targets)
-            self._note(trouble)
+            data, targets = self.task.data, [output.target for output in network.outputs]
+            transforms = dict(enumerate(data.transforms)) | self.task.count_scalers
+            self._note(save_model(self.ledger.directory, network.model, data, transforms, targets))
 
     def test(self) -> None:
         """Measure the test set. Whatever goes wrong with that, the status and the score stand."""
@@ -101,7 +101,7 @@ class Trial:
         outcome = self.ledger.outcome
         outcome.error = " ".join(filter(None, [outcome.error, trouble])) or None
 
-    def _sample(self) -> keras.Model:
+    def _sample(self) -> Sample:
         data, precision = self.task.data, self.task.recipe.config.hyperparameters.precision
 
         def check(model: keras.Model) -> None:
@@ -113,25 +113,23 @@ class Trial:
             rows = -(-rows // self.replicas.ranks.count)
             check_size(model, self.task.recipe.config.limits, rows, self.replicas.local_count)
 
-        with self.replicas.strategy.scope():
-            model = sample_model(
-                self.space, self.ledger.arch_seq, self.ledger.seed, precision, check
-            )
+        arch_seq, seed, strategy = self.ledger.arch_seq, self.ledger.seed, self.replicas.strategy
+        sample = sample_model(self.space, arch_seq, seed, precision, strategy, check)
         fixed, only = has_fixed_outputs(self.space), self.space.size == 1
-        check_heads(model, self.task.outputs, fixed, only, in_time=bool(data.chunk))
-        return model
+        check_heads(sample.model, self.task.outputs, fixed, only, in_time=bool(data.chunk))
+        return sample
 
-    def _train(self, model: keras.Model) -> None:
+    def _train(self, sample: Sample) -> None:
         recipe, settings = self.task.recipe, self.task.recipe.config.hyperparameters
-        self._network = Network(model, self.task, self.replicas, self.ledger.seed)
+        self.task = self.task.for_model(sample.model)
+        scaling, seed = self.ledger.scaling, self.ledger.seed
+        self._network = Network(sample, self.task, self.replicas, seed, scaling.batch_size)
 
         def on_steps(steps: int) -> None:
             progress.advance(steps)
             self.deadline.check()
 
-        loop = self._loop = Loop(
-            self._network, self.task, self.ledger.scaling, self.ledger.seed, on_steps
-        )
+        loop = self._loop = Loop(self._network, self.task, scaling, seed, on_steps)
         verbose = bool(settings.verbose or recipe.config.verbose) and loop.ranks.is_chief
         with TrialProgress(verbose, loop.clock.epochs, loop.clock.steps) as progress:
             try:

@@ -1,13 +1,13 @@
 """Counts a space's options for other values of the searched hyperparameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nasrun.config import Config, Hyperparameters
 from nasrun.data.dataset import Dataset
 from nasrun.distribution.devices import grow_gpu_memory
 from nasrun.errors import ConfigError
-from nasrun.search_spaces.graph.space import Shapes
+from nasrun.search_spaces.graph.space import Shapes, outline
 from nasrun.training.recipe import Recipe
 from nasrun.training.task import make_task
 
@@ -21,6 +21,7 @@ class OptionCounter:
         self._usual = Recipe(settings_for({}))
         data = self._usual.loader()
         self._shapes, self.fingerprint = _shapes_of(self._usual, data), data.fingerprint
+        self.outline = outline(self._usual.make_space(*self._shapes, seed))
         options = self._count(self._usual, self._shapes)
         try:
             other = [_enlarged(shapes) for shapes in self._shapes]
@@ -40,14 +41,14 @@ class OptionCounter:
         shapes = place[0] in ("load_data", "preprocessing") and self._shapes_matter
         return shapes or place[0] == "search_space"
 
-    def _count(self, recipe: Recipe, shapes: list[Shapes]) -> list[int]:
+    def _count(self, recipe: Recipe, shapes: Sequence[Shapes]) -> list[int]:
         space = recipe.make_space(shapes[0], shapes[1], self._seed)
         return [last + 1 for _, last in space.choices()]
 
 
-def _shapes_of(recipe: Recipe, data: Dataset) -> list[Shapes]:
+def _shapes_of(recipe: Recipe, data: Dataset) -> tuple[Shapes, Shapes]:
     task = make_task(recipe, data)
-    return [task.input_shape, task.output_shape]
+    return task.input_shape, task.output_shape
 
 
 def _enlarged(shapes: Shapes) -> Any:

@@ -1,19 +1,21 @@
 """The weights while they train: outside the model, and in one buffer where that is possible."""
 
 import contextlib
-import hashlib
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from nasrun import internals
 from nasrun.data.arrays import Array
+from nasrun.training.direct import shaped
 from nasrun.training.optimizers import apply_gradients
+from nasrun.training.sampling import Sample
 
-_SEED_STATE = "seed_generator_state"
 _SEED_STRIDE = 1_000_003
 
 
@@ -27,12 +29,15 @@ class Weights:
     """
 
     def __init__(
-        self, model: keras.Model, seed_generator: keras.random.SeedGenerator, fuse: bool
+        self, sample: Sample, seed_generator: keras.random.SeedGenerator, fuse: bool
     ) -> None:
+        model, self._allocate = sample
         self.trainable: list[keras.Variable] = model.trainable_variables
         self.stateful: list[keras.Variable] = [*model.non_trainable_variables, seed_generator.state]
         self.state = [tf.constant(variable.numpy()) for variable in self.stateful]
-        self._sizes = [math.prod(variable.shape) for variable in self.trainable]
+        self._shapes = [tuple(variable.shape) for variable in self.trainable]
+        self._sizes = [math.prod(shape) for shape in self._shapes]
+        self._ends = list(itertools.accumulate(self._sizes))
         self._fused = (
             fuse
             and len({variable.dtype for variable in self.trainable}) == 1
@@ -44,26 +49,23 @@ class Weights:
         else:
             self.buffers = [_twin(variable) for variable in self.trainable]
         self._weights = [
-            each for each in self.trainable + self.stateful if each.name != _SEED_STATE
+            each for each in self.trainable + self.stateful if each.name != internals.SEED_STATE
         ]
         self._in_model: list[Array | None] = [None] * len(self._weights)
-        self.replacements = 0
+        self.replacements, self._is_lent = 0, False
 
     def views(self, buffers: Sequence[Any]) -> list[Any]:
         """Return a tensor for each trainable variable, given the buffers' values."""
         if not self._fused:
             return list(buffers)
         parts = tf.split(buffers[0], self._sizes)
-        return [
-            part if len(variable.shape) == 1 else tf.reshape(part, variable.shape)
-            for part, variable in zip(parts, self.trainable, strict=True)
-        ]
+        return shaped(parts, self._shapes)
 
     def state_for(self, replica: int, state: Sequence[Any]) -> list[Any]:
         """Return the state with seeds of the replica's own, so that dropout masks differ."""
         offset = [replica * _SEED_STRIDE, 0]
         return [
-            tf.add(value, offset) if replica and each.name == _SEED_STATE else value
+            tf.add(value, offset) if replica and each.name == internals.SEED_STATE else value
             for each, value in zip(self.stateful, state, strict=True)
         ]
 
@@ -99,10 +101,12 @@ class Weights:
         """Return a copy of the current weights, trainable ones first."""
         values = [buffer.numpy() for buffer in self.buffers]
         if self._fused:
-            parts = np.split(values[0], np.cumsum(self._sizes[:-1]))
-            values = [p.reshape(v.shape) for p, v in zip(parts, self.trainable, strict=True)]
+            places = zip(self._ends, self._sizes, self._shapes, strict=True)
+            values = [values[0][end - size : end].reshape(shape) for end, size, shape in places]
         pairs = zip(self.stateful, self.state, strict=True)
-        return values + [np.array(value) for each, value in pairs if each.name != _SEED_STATE]
+        return values + [
+            np.array(value) for each, value in pairs if each.name != internals.SEED_STATE
+        ]
 
     def set(self, values: Sequence[Array]) -> None:
         """Replace the current weights with ones that `get` gave."""
@@ -114,7 +118,7 @@ class Weights:
         for buffer, value in zip(self.buffers, trainable, strict=True):
             buffer.assign(value)
         self.state = [
-            value if variable.name == _SEED_STATE else tf.constant(next(rest))
+            value if variable.name == internals.SEED_STATE else tf.constant(next(rest))
             for variable, value in zip(self.stateful, self.state, strict=True)
         ]
 
@@ -127,26 +131,34 @@ class Weights:
             buffer.assign(value)
         self.state = [tf.constant(value) for value in snapshot[1]]
 
-    def fingerprint(self) -> str:
-        """Return a hash of the current weights."""
-        digest = hashlib.sha1(usedforsecurity=False)
-        for value in self.get():
-            digest.update(value.tobytes())
-        return digest.hexdigest()
-
     def copy_to_model(self) -> None:
         """Give the model the current weights."""
+        self._allocate()
         for place, value in enumerate(self.get()):
             if not _same(value, self._in_model[place]):
                 self._weights[place].assign(value)
                 self._in_model[place] = value
 
-    def adopt_changes(self) -> None:
-        """Take over the model's weights if someone has set them since `copy_to_model`."""
-        values = [variable.numpy() for variable in self._weights]
-        if not all(map(_same, values, self._in_model)):
-            self.set(values)
-            self._in_model = list(values)
+    @contextlib.contextmanager
+    def lent_to_model(self) -> Iterator[None]:
+        """Let the block see the current weights in the model, and take over what it changes.
+
+        Nothing is copied until a block first uses a variable. From then on a graph may hold it.
+        """
+
+        def begin_lending() -> None:
+            self._is_lent = True
+            self.copy_to_model()
+
+        if self._is_lent:
+            self.copy_to_model()
+        with internals.noticing_use([] if self._is_lent else self._weights, begin_lending):
+            yield
+        if self._is_lent:
+            values = [variable.numpy() for variable in self._weights]
+            if not all(map(_same, values, self._in_model)):
+                self.set(values)
+                self._in_model = list(values)
 
 
 def _same(value: Array, other: Array | None) -> bool:

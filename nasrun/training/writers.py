@@ -24,6 +24,18 @@ class ModelCheckpoint(keras.callbacks.ModelCheckpoint):
         super().__init__(_best_name(options.get("save_weights_only")), **options)
         self.save_best_only = save_best_only
         self.needs_batch_hooks = self.save_freq != "epoch"
+        if self.needs_batch_hooks and save_best_only:
+            raise ConfigError(
+                "ModelCheckpoint can tell the best only after an epoch. To validate and save more "
+                "often, set the hyperparameter steps_per_epoch in place of save_freq."
+            )
+
+    @classmethod
+    def like(cls, stock: keras.callbacks.ModelCheckpoint) -> "ModelCheckpoint":
+        """Return one with the options of Keras's own."""
+        names = ("monitor", "mode", "verbose", "save_best_only", "save_weights_only", "save_freq")
+        options = {name: getattr(stock, name) for name in names}
+        return cls(initial_value_threshold=stock.best, **options)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._by_rename(super().on_train_batch_end, batch, logs)

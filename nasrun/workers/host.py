@@ -1,7 +1,10 @@
 """A worker as the host of evaluations: it keeps the data, and reports to its supervisor."""
 
 import contextlib
+import os
 import pickle
+import shutil
+import time
 from multiprocessing.connection import Connection
 
 import filelock
@@ -11,6 +14,7 @@ from nasrun.artifacts.folder import TrialFolder
 from nasrun.config import Config
 from nasrun.data.blocks import ArraySplit
 from nasrun.data.dataset import Dataset
+from nasrun.data.keeping import recent_datasets
 from nasrun.data.loading import Loader
 from nasrun.errors import ConfigError, describe
 from nasrun.evaluation import Host, evaluate_on
@@ -19,7 +23,7 @@ from nasrun.training.ledger import Ledger
 from nasrun.workers.jobs import Errand, Job
 from nasrun.workers.sharing import Packer, Parcel
 
-_DATASETS_KEPT = 4
+_DATASETS_ON_DISK, _SECONDS_TO_MAP = 8, 2
 
 
 class WorkerHost(Host):
@@ -27,7 +31,7 @@ class WorkerHost(Host):
 
     def __init__(self, channel: Connection, packer: Packer) -> None:
         self._channel, self._packer = channel, packer
-        self._datasets: dict[str, tuple[Dataset, Parcel | None]] = {}
+        self._datasets: dict[str, tuple[Dataset, Parcel | None]] = recent_datasets()
 
     def evaluate(self, job: Job) -> Result:
         try:
@@ -59,12 +63,12 @@ class WorkerHost(Host):
     def load(self, loader: Loader) -> Dataset:
         decisive = loader, self._job.directory, self._job.environment
         key = self._job.data_key or self._packer.pack(decisive, unchanged=True).identity
+        self._mark_as_used(key)
         data, parcel = self._datasets.pop(key, (None, None))
         if data is None or (parcel and not parcel.is_current):
             data, parcel = self._load_once(loader, key)
         if data.is_repeatable:  # else each trial would find it as the last one left it
-            kept = [*self._datasets.items(), (key, (data, parcel))]
-            self._datasets = dict(kept[-_DATASETS_KEPT:])
+            self._datasets[key] = data, parcel
         self._channel.send(("stage", "training"))
         return data
 
@@ -77,13 +81,26 @@ class WorkerHost(Host):
             parcel = pickle.loads(path.read_bytes()) if path.exists() else None
             if not path.exists() or (parcel and not parcel.is_current):
                 data = loader()
-                parcel = pack_data(self._packer, data)
+                parcel = pack_data(Packer(self._packer.folder / f"{key}.arrays"), data)
+                self._delete_unused()
                 with replacing(path) as partial:
                     partial.write_bytes(pickle.dumps(parcel))
                 if parcel is None:
                     return data, None
                 del data  # this worker maps the shared copy too
         return parcel.open() if parcel else loader(), parcel
+
+    def _mark_as_used(self, key: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._packer.folder / f"{key}.arrays")
+
+    def _delete_unused(self) -> None:
+        """A searched keyword of the loader may give each trial data of its own."""
+        with contextlib.suppress(FileNotFoundError):  # another worker is doing the same
+            folders = sorted(self._packer.folder.glob("*.arrays"), key=os.path.getmtime)
+            for folder in folders[:-_DATASETS_ON_DISK]:
+                if time.time() - folder.stat().st_mtime > _SECONDS_TO_MAP:
+                    shutil.rmtree(folder)
 
     def _ask(self, epoch: int, objective: float) -> bool:
         self._channel.send(("epoch", (epoch, objective)))

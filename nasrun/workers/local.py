@@ -1,5 +1,6 @@
 """Workers on this machine."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,11 +36,13 @@ class LocalBackend:
         environment = self._environments[index]
         supervisor = Supervisor(environment, self._packer.folder, self.n, self._aborted)
         try:
-            supervisor.start()
+            with contextlib.suppress(OSError):  # the next trial tries again, and gets the error
+                supervisor.start()
             for task in tasks:
                 task(supervisor.evaluate)
                 if not self._aborted.is_set():
-                    supervisor.replace_if_leaking()
+                    with contextlib.suppress(OSError):
+                        supervisor.replace_if_leaking()
         finally:
             supervisor.stop()
 

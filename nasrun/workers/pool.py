@@ -4,6 +4,7 @@ import functools
 import queue
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
@@ -59,6 +60,9 @@ class Workers:
         ]
         for thread in self._threads:
             thread.start()
+        # It also runs if the pool is dropped, as when a notebook's cell is run again.
+        self._dismiss = weakref.finalize(self, _dismiss, self._tasks, self.n)
+        self._dismiss.atexit = False
 
     def submit(self, config: ConfigLike, on_epoch: EpochHook | None = None) -> Future[Result]:
         """Queue an evaluation of the config as it is now. The future raises what `evaluate` would.
@@ -84,8 +88,7 @@ class Workers:
             self._aborted.set()
         if was_closed:
             return
-        for _ in self._threads:
-            self._tasks.put(None)
+        self._dismiss()
         try:
             for thread in self._threads:
                 thread.join()
@@ -130,6 +133,11 @@ class Workers:
             if isinstance(result, Result):
                 log_trouble(result)
             future.set_result(result)
+
+
+def _dismiss(tasks: queue.SimpleQueue[Task | None], threads: int) -> None:
+    for _ in range(threads):
+        tasks.put(None)
 
 
 def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:

@@ -2,24 +2,26 @@
 
 import hashlib
 import io
+import linecache
 import os
 import pickle
 import shutil
 import tempfile
+import types
 import uuid
-import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
+import xxhash
 from loky.backend import resource_tracker
 
 from nasrun.artifacts.files import storage_errors
 
 _SHARED_BYTES = 2**20
-_COMPARED_BYTES = 2**24
 
 _Place = tuple[str, int, np.dtype[Any], tuple[int, ...], tuple[int, ...] | None]
 
@@ -58,12 +60,27 @@ class _Unpacker(pickle.Unpickler):
         return _map((self.moves.get(place[0], place[0]), *place[1:]), "c")
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Sends a function's source along. Tracebacks show it, and `tf.data` needs it for an `if`."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if not isinstance(item, types.CodeType):
+            return super().reducer_override(item)
+        recipe = self.dispatch_table[types.CodeType](item)
+        return _with_source, (*recipe, item.co_filename, linecache.getlines(item.co_filename))
+
+
+def _with_source(make: Any, parts: Any, filename: str, lines: list[str]) -> types.CodeType:
+    if lines:
+        linecache.cache[filename] = sum(map(len, lines)), None, lines, filename
+    return make(*parts).replace(co_filename=filename)
+
+
 class Packer:
-    """Makes parcels. Each large array is written under `folder` once, while it lives."""
+    """Makes parcels. Large arrays go under `folder`, named by their content."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._written: dict[int, _Place] = {}
 
     def pack(self, value: Any, unchanged: bool = False) -> Parcel:
         """Pickle anything, also functions and classes from a script or a notebook.
@@ -71,29 +88,36 @@ class Packer:
         `unchanged` promises that no array has been written to since its parcel was opened.
         """
         stamps = {}
+        places: dict[int, tuple[Any, _Place]] = {}  # with the array, so that its id stays its own
 
         def locate(item: Any) -> _Place | None:
             is_array = type(item) in (np.ndarray, np.memmap) and not item.dtype.hasobject
             if not is_array or item.nbytes < _SHARED_BYTES:
                 return None
-            place = _place_in_file(item, unchanged) or self._write(item)
+            if id(item) not in places:
+                places[id(item)] = item, _place_in_file(item, unchanged) or self._write(item)
+            place = places[id(item)][1]
             stamps[place[0]] = _stamp(place[0])
             return place
 
         buffer = io.BytesIO()
-        pickler = cloudpickle.Pickler(buffer)
+        pickler = _Pickler(buffer)
         pickler.persistent_id = locate
         pickler.dump(value)
         return Parcel(buffer.getvalue(), stamps)
 
     def _write(self, array: Any) -> _Place:
-        if id(array) not in self._written:
-            path = self.folder / f"{uuid.uuid4().hex}.array"
+        digest = xxhash.xxh3_128()
+        for rows in _blocks(array):
+            digest.update(array[rows].tobytes())
+        path = self.folder / f"{digest.hexdigest()}.array"
+        if not path.exists():
             with storage_errors("share data (set TMPDIR to a larger disk) through", path):
-                array.tofile(path)
-            self._written[id(array)] = str(path), 0, array.dtype, array.shape, None
-            weakref.finalize(array, self._written.pop, id(array), None)
-        return self._written[id(array)]
+                partial = self.folder / uuid.uuid4().hex
+                self.folder.mkdir(exist_ok=True)
+                array.tofile(partial)
+                partial.replace(path)
+        return str(path), 0, array.dtype, array.shape, None
 
 
 def scratch_folder(prefix: str = "nasrun-") -> Path:
@@ -123,11 +147,15 @@ def _place_in_file(array: Any, unchanged: bool) -> _Place | None:
     offset = root.offset + array.ctypes.data - root.ctypes.data
     place = str(root.filename), offset, array.dtype, array.shape, array.strides
     if root.mode == "c" and not unchanged:
-        stored, step = _map(place, "r"), max(1, _COMPARED_BYTES // array[0].nbytes)
-        parts = (slice(start, start + step) for start in range(0, len(array), step))
-        if any(array[rows].tobytes() != stored[rows].tobytes() for rows in parts):
+        stored = _map(place, "r")
+        if any(array[rows].tobytes() != stored[rows].tobytes() for rows in _blocks(array)):
             return None
     return place
+
+
+def _blocks(array: Any) -> Iterator[slice]:
+    step = max(1, _SHARED_BYTES // array[0].nbytes)
+    return (slice(start, start + step) for start in range(0, len(array), step))
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

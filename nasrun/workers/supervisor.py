@@ -60,13 +60,14 @@ class Supervisor:
         self._channel, far_end = multiprocessing.Pipe()
         self._process: psutil.Process | None = None
         self._settled_memory: int | None = None
-        self._executor = loky.ProcessPoolExecutor(
+        executor = loky.ProcessPoolExecutor(
             1,
             initializer=process.start,
             initargs=(far_end, self._folder, os.getpid()),
             env=self._environment,
         )
-        self._executor.submit(int)  # loky starts a process for its first task
+        executor.submit(int)  # loky starts a process for its first task
+        self._executor = executor
         far_end.close()  # so that the channel ends when the worker does
 
     def stop(self) -> None:

@@ -60,7 +60,7 @@ def _make_fixed_layer(op: DeferredLayer) -> None:
     try:
         op.make()
     except (TypeError, ValueError) as error:
-        if "stateless scope" in str(error):  # it only needs real variables, which come later
+        if internals.needs_real_variables(error):  # those come later
             raise
         raise ConfigError(f"Cannot make {op}. {describe(error)}") from error
 

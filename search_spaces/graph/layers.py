@@ -26,12 +26,12 @@ def keras_activation(value: Any) -> Any:
 
 def clone_layer(layer: keras.Layer) -> keras.Layer:
     """Return a new layer like this one, with a copy of its weights if it has any."""
+    # An automatic name could clash with that of a new layer.
+    is_automatic = re.fullmatch(rf"{type(layer).__name__.lower()}\d*", layer.name.replace("_", ""))
     if type(layer) is keras.layers.Lambda:
-        return layer  # it has no state, and its function would not survive a config
+        return internals.copy_lambda(layer, None if is_automatic else layer.name)
     try:
-        config = layer.get_config()
-        if re.fullmatch(rf"{type(layer).__name__.lower()}\d*", layer.name.replace("_", "")):
-            config["name"] = None  # an automatic name could clash with that of a new layer
+        config = layer.get_config() | ({"name": None} if is_automatic else {})
         if "activation" in config and callable(getattr(layer, "activation", None)):
             config["activation"] = keras_activation(layer.activation)
         clone = type(layer).from_config(config)

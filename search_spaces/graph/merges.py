@@ -51,7 +51,7 @@ class Concatenate(_Merge):
 
     def _merge(self, tensors: list[Any]) -> Any:
         if len(tensors[0].shape) == 3:
-            length = max(tensor.shape[1] for tensor in tensors)
+            length = max(tensor.shape[1] or 0 for tensor in tensors)
             tensors = [_padded(tensor, (length, tensor.shape[2])) for tensor in tensors]
         return keras.layers.Concatenate()(tensors)
 
@@ -60,7 +60,8 @@ class AddByPadding(_Merge):
     """Add the inputs, after zero-padding each axis to the largest."""
 
     def _merge(self, tensors: list[Any]) -> Any:
-        largest = [max(sizes) for sizes in zip(*(item.shape[1:] for item in tensors), strict=True)]
+        by_axis = zip(*(tensor.shape[1:] for tensor in tensors), strict=True)
+        largest = [max(size or 0 for size in sizes) for sizes in by_axis]
         return keras.layers.Add()([_padded(tensor, largest) for tensor in tensors])
 
 
@@ -83,8 +84,8 @@ def _with_rank(tensor: Any, rank: int) -> Any:
 
 
 def _padded(tensor: Any, shape: Sequence[int]) -> Any:
-    """Centre a tensor in `shape`, with the odd cell at the end."""
-    gaps = [goal - size for goal, size in zip(shape, tensor.shape[1:], strict=True)]
+    """Centre a tensor in `shape`, with the odd cell at the end. An axis of any length stays."""
+    gaps = [goal - (size or goal) for goal, size in zip(shape, tensor.shape[1:], strict=True)]
     if not any(gaps):
         return tensor
     return keras.ops.pad(tensor, [(0, 0), *((gap // 2, gap - gap // 2) for gap in gaps)])

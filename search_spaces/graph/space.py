@@ -3,6 +3,7 @@
 import contextvars
 import math
 import os
+import zlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,10 +12,17 @@ import numpy as np
 
 from nasrun.arch_seq import to_indices
 from nasrun.errors import ArchitectureError, ConfigError, NasrunError, describe
+from nasrun.nested import plain
 from nasrun.search_spaces.graph.assembly import Input, assemble
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node, OptionsNode, VariableNode
-from nasrun.search_spaces.graph.operations import Linked, Operation, is_keras_layer, working_copy
+from nasrun.search_spaces.graph.operations import (
+    DeferredLayer,
+    Linked,
+    Operation,
+    is_keras_layer,
+    working_copy,
+)
 from nasrun.search_spaces.graph.values import ValueNode
 
 Shape = tuple[int, ...]
@@ -193,6 +201,21 @@ def has_fixed_outputs(space: SearchSpace) -> bool:
         isinstance(node, ConstantNode) and is_keras_layer(node.op)
         for node in space._outputs(space._graph)
     )
+
+
+def outline(space: SearchSpace) -> str:
+    """Return words that change when a layer or an option does. Stored searches depend on them."""
+
+    def words(op: Operation | None) -> list[Any]:
+        if isinstance(op, DeferredLayer):
+            given = [op.cls.__name__, *op.args, *op.kwargs.values()]
+        else:
+            given = [getattr(op, "value", None)]
+        return [each for each in plain(given) if isinstance(each, str | int | float)]
+
+    nodes = [getattr(node, "ops", [getattr(node, "op", None)]) for node in space.nodes]
+    checksum = zlib.crc32(repr([[*map(words, ops)] for ops in nodes]).encode())
+    return f"{space.num_nodes} decisions with checksum {checksum:08x}"
 
 
 def _choose(op: Operation, node: Node) -> None:

@@ -198,3 +198,10 @@ def test_preprocessing_that_could_never_be_loaded_is_reported(tmp_path):
     assert (result.status, (result.directory / "model.keras").exists()) == ("ok", True)
     with pytest.raises(StorageError, match="holds a lambda"):
         load_model(result.directory)
+
+
+@pytest.mark.parametrize("rows", [1, 513, 512 * 140 + 3])
+def test_any_number_of_rows_is_predicted_as_keras_does(tmp_path, rows):
+    loaded = load_model(evaluate(config(log_dir=tmp_path)).directory)
+    x = np.random.default_rng(0).normal(size=(rows, 4))
+    np.testing.assert_allclose(loaded.predict(x), loaded.model(x), atol=1e-5)

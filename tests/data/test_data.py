@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,10 +18,12 @@ from problems import (
 )
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
+from sklearn.metrics import r2_score
 from sklearn.preprocessing import Normalizer, StandardScaler
 
-from nasrun import ConfigError, DataError, evaluate
+from nasrun import ConfigError, DataError, evaluate, load_model
 from nasrun.preprocessing import minmaxscaler, minmaxstdscaler, stdscaler
+from nasrun.search_spaces import operation
 
 SCALED = {"preprocessing": {"func": stdscaler}}
 COLUMNS = ["a", "b", "c", "d"]
@@ -120,14 +123,59 @@ def test_preprocessing_is_fitted_on_the_training_rows_only(scaler):
     assert all(map(np.array_equal, before, [array for pair in data for array in pair]))
 
 
-def test_each_floating_input_gets_its_own_transformer_and_integers_get_none():
+def test_each_input_gets_its_own_transformer():
     shared = StandardScaler(copy=False)
-    data = with_inputs(regression(), lambda x: [x + 100, x * 9, (x > 0) * 2])
-    first, second = (StandardScaler().fit(array).transform for array in data[0][0][:2])
-    by_hand = with_inputs(data, lambda x: [first(x[0]), second(x[1]), x[2]])
+    data = with_inputs(regression(), lambda x: [x + 100, x * 9, (x > 0) * 200])
+    scalers = [StandardScaler().fit(array).transform for array in data[0][0]]
+    by_hand = with_inputs(data, lambda x: [f(each) for f, each in zip(scalers, x, strict=True)])
     settings = {"loss": "msle", "metrics": ["r2"]}
     ours = history(config(data, preprocessing={"func": lambda: shared}, **settings))
     assert ours["loss"] == pytest.approx(history(config(by_hand, **settings))["loss"], rel=1e-5)
+
+
+def test_a_model_of_scaled_integers_predicts_from_raw_ones(tmp_path):
+    data = with_inputs(regression(), lambda x: (x * 30 + 128).astype("uint8"))
+    result = evaluate(config(data, log_dir=tmp_path, hyperparameters={"num_epochs": 9}, **SCALED))
+    predicted = load_model(result.directory).predict(data[1][0])
+    assert 0.8 < result.objective == pytest.approx(r2_score(data[1][1], predicted), abs=1e-5)
+    with pytest.raises(DataError, match="Return floats"):
+        evaluate(config(data, preprocessing={"func": lambda: PCA(2)}))
+
+
+EMBEDDED = stack(
+    operation(keras.layers.Flatten)(),
+    operation(keras.layers.Embedding)(1100, 1),
+    operation(keras.layers.Flatten)(),
+    Dense(1),
+)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_ids_reach_an_embedding_as_they_are(precision):
+    ids = np.random.default_rng(0).integers(1000, 1010, (95, 1))
+    settings = {"precision": precision, "optimizer": "sgd"}
+    data = split(ids, ids % 2 * 5.0, 70)
+    watched = Watched(config(data, space=EMBEDDED, hyperparameters=settings, **SCALED))
+    trained = np.flatnonzero(watched.final[0] != watched.initial[0])
+    assert trained.tolist() == list(range(1000, 1010))
+
+
+def test_ids_that_float32_would_merge_are_refused():
+    ids = np.arange(95)[:, None] + 2**24
+    with pytest.raises(DataError, match="ids above 16,777,216"):
+        evaluate(config(split(ids, ids / 7, 70), space=EMBEDDED))
+
+
+def test_a_loader_with_a_seed_of_its_own_gives_every_trial_the_same_split():
+    orders = []
+
+    def load():
+        orders.append(tf.random.shuffle(tf.range(50), seed=42).numpy().tolist())
+        return regression()
+
+    for _ in range(2):
+        evaluate(config(load_data={"func": load}))
+    assert orders[0] == orders[1]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,14 @@ from problems import Dense, Watched, assert_same_weights, config, curves, stack
 from nasrun import DataError, Sequences, evaluate, load_model
 from nasrun.data.sequences import as_sequences, read_sequences, real_steps
 from nasrun.data.sources import Examples, Order
-from nasrun.search_spaces import RecurrentSpace, operation
+from nasrun.search_spaces import (
+    AddByPadding,
+    Concatenate,
+    ConstantNode,
+    RecurrentSpace,
+    SearchSpace,
+    operation,
+)
 
 LENGTHS = (11, 3, 20, 1, 8, 4, 13)
 LSTM, GRU = operation(keras.layers.LSTM), operation(keras.layers.GRU)
@@ -163,3 +170,12 @@ def test_real_sequences_with_one_label_each_are_learned_and_predicted(tmp_path):
     right = np.mean([each[-1] == label for each, label in zip(predicted, valid.y, strict=True)])
     assert right == pytest.approx(result.objective)
     assert right > 0.9
+
+
+@pytest.mark.parametrize("merge", [Concatenate, AddByPadding])
+def test_sequences_of_any_length_can_be_merged(merge):
+    space = SearchSpace((None, 3), (None, 1))
+    hidden = ConstantNode(Dense(5))
+    space.connect(space.input_nodes[0], hidden)
+    space.add_node(ConstantNode(merge(space, [space.input_nodes[0], hidden])))
+    assert space.sample([])(np.ones((2, 7, 3))).shape == (2, 7, 8 if merge is Concatenate else 5)

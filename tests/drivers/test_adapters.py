@@ -10,10 +10,10 @@ from deephyper.stopper import ConstantStopper
 from optuna.trial import TrialState
 from scipy import stats
 from searches import small_problem
-from smac import HyperparameterOptimizationFacade, MultiFidelityFacade
+from smac import HyperparameterOptimizationFacade, MultiFidelityFacade, RandomFacade
 from smac.runhistory import StatusType
 
-from nasrun import Problem, run
+from nasrun import ConfigError, Problem, run
 from nasrun.drivers import deephyper, smac
 from nasrun.drivers.distributions import suggest_point, to_parameter
 from nasrun.drivers.optuna import objective
@@ -127,3 +127,34 @@ def test_smac_cannot_swallow_a_mistake():
     )
     with pytest.raises(SystemExit, match="regression=True"):
         smac.target_function(problem)({"arch_0000": 0, "optimizer": "adam"})
+
+
+def test_smac_does_not_take_another_problems_run_for_its_own(tmp_path):
+    def cost(problem):
+        setting = smac.scenario(problem, n_trials=3, output_directory=tmp_path)
+        driver = RandomFacade(setting, smac.target_function(problem), logging_level=False)
+        return driver.runhistory.get_cost(driver.optimize())
+
+    assert cost(small_problem()) != cost(small_problem(num_epochs=1))
+    with pytest.raises(ConfigError, match=r"problem\.limits"):
+        smac.scenario(small_problem(), trial_walltime_limit=9)
+
+
+def test_weighted_choices_keep_their_weights():
+    space = cs.ConfigurationSpace()
+    space.add(cs.CategoricalHyperparameter("kind", ["a", "b", "c"], weights=[8, 0, 2]))
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    kinds = [suggest_point(study.ask(), space)["kind"] for _ in range(300)]
+    assert (kinds.count("b"), kinds.count("a")) == (0, pytest.approx(240, abs=20))
+    study.enqueue_trial({"kind": to_parameter(space["kind"], "c")})
+    assert suggest_point(study.ask(), space) == {"kind": "c"}
+
+
+def test_one_condition_can_serve_two_problems():
+    first, second = small_problem(), small_problem()
+    second.search_space("nasrun.search_spaces.FeedForwardSpace", num_layers=3, num_units=(0, 17, 8))
+    second._constraints = first._constraints
+    point = {"arch_0000": 0, "optimizer": "sgd", "momentum": 0.5}
+    first.to_config(point)
+    second.configuration_space()
+    assert first.to_config(point)["hyperparameters"]["momentum"] == 0.5

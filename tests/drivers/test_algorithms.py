@@ -124,3 +124,12 @@ def test_other_files_are_refused(wide, tmp_path, text, message):
     (tmp_path / "results.csv").write_text(text)
     with pytest.raises((ConfigError, DataError), match=message):
         best_candidates(tmp_path / "results.csv", wide)
+
+
+def test_a_grid_passes_over_decisions_that_are_not_active():
+    problem = Problem()
+    problem.load_data(problems.regression)
+    depth = problem.add_hyperparameter((1, 8), "depth")
+    problem.search_space("nasrun.search_spaces.FeedForwardSpace", num_layers=depth)
+    depths = [len(config["arch_seq"]) for config in propose(problem, "grid", 20)]
+    assert depths == [1] * 11 + [2] * 9

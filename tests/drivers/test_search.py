@@ -12,7 +12,8 @@ import pytest
 from searches import CANDIDATES, small_problem
 from sklearn.metrics import r2_score
 
-from nasrun import ConfigError, SearchError, load_model, run, search
+from nasrun import ConfigError, Problem, SearchError, load_model, run, search
+from nasrun.search_spaces import ConstantNode, SearchSpace, VariableNode
 
 COLUMNS = ["p:arch_seq", "p:momentum", "p:optimizer", "objective", "job_id"]
 
@@ -193,3 +194,25 @@ print("tensorflow" in sys.modules)
         "3",
         "False",
     ]
+
+
+def test_a_space_or_data_edited_in_place_is_not_resumed(tmp_path):
+    widths, rows = [4, 8], [70]
+
+    def space(input_shape, output_shape):
+        made, hidden = SearchSpace(input_shape, output_shape), VariableNode()
+        for width in widths:
+            hidden.add_op(problems.Dense(width))
+        made.connect(made.input_nodes[0], hidden)
+        made.connect(hidden, ConstantNode(problems.Dense(1)))
+        return made
+
+    problem = Problem(seed=0)
+    problem.load_data(lambda: problems.regression(*rows))
+    problem.search_space(space)
+    problem.loss("mse")
+    problem.objective("-val_loss")
+    search(problem, 1, workers=1, log_dir=tmp_path)
+    widths[0], rows[0] = 5, 71
+    with pytest.raises(ConfigError, match=r"data\.train was .* space was"):
+        search(problem, 2, workers=1, log_dir=tmp_path, resume=True)

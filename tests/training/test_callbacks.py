@@ -6,10 +6,18 @@ import threading
 import keras
 import numpy as np
 import pytest
-from problems import Watched, assert_same_weights, config, curves, regression
+from problems import (
+    Watched,
+    assert_same_weights,
+    classification,
+    classifier,
+    config,
+    curves,
+    regression,
+)
 from sklearn.metrics import r2_score
 
-from nasrun import ConfigError, evaluate
+from nasrun import ConfigError, evaluate, load_model
 
 X_VALID, Y_VALID = regression()[1]
 
@@ -197,3 +205,39 @@ def test_a_callables_history_ends_at_the_restored_epoch():
     stopping = {"EarlyStopping": {"restore_best_weights": True}}
     result = evaluate(with_callbacks(spoil(4), stopping, objective=lambda h: h["val_r2"][-1]))
     assert (result.objective, len(result.history["loss"])) == (result.history["val_r2"][2], 4)
+
+
+@pytest.mark.parametrize("objective", ["val_r2", "val_r2__max"])
+@pytest.mark.parametrize("others", [{}, {"EarlyStopping": {"restore_best_weights": True}}])
+def test_the_saved_model_is_the_average_that_was_scored(tmp_path, objective, others):
+    settings = {"use_ema": True, "ema_momentum": 0.8, "callbacks": {"SwapEMAWeights": {}} | others}
+    result = evaluate(config(hyperparameters=settings, objective=objective, log_dir=tmp_path))
+    x, y = regression()[1]
+    score = r2_score(y, load_model(result.directory).predict(x))
+    assert score == pytest.approx(result.objective, abs=1e-5)
+
+
+def test_an_average_that_would_never_count_is_refused():
+    with pytest.raises(ConfigError, match="Add the callback SwapEMAWeights"):
+        evaluate(config(hyperparameters={"use_ema": True}, objective="val_r2__max"))
+
+
+def test_a_callback_can_evaluate_the_model_on_labels():
+    class Evaluate(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            logs["own"] = self.model.evaluate(*classification()[1], verbose=0)
+
+    loss, settings = "sparse_categorical_crossentropy", {"callbacks": [Evaluate]}
+    history = evaluate(classifier(loss=loss, hyperparameters=settings)).history
+    assert history["own"] == pytest.approx(history["val_loss"], rel=1e-5)
+
+
+def test_keras_own_checkpoint_saves_the_best_network_alone(tmp_path):
+    callback = keras.callbacks.ModelCheckpoint("x.keras", save_best_only=True)
+    result = evaluate(config(hyperparameters={"callbacks": [callback]}, log_dir=tmp_path))
+    model, (x, y) = keras.saving.load_model(result.directory / "best.keras"), regression()[1]
+    assert not model.compiled
+    assert np.mean((model(x) - y) ** 2) == pytest.approx(min(result.history["val_loss"]), rel=1e-5)
+    settings = {"callbacks": {"ModelCheckpoint": {"save_freq": 2}}}
+    with pytest.raises(ConfigError, match="steps_per_epoch"):
+        evaluate(config(hyperparameters=settings, log_dir=tmp_path))

@@ -107,3 +107,40 @@ def test_adapted_layers_keep_what_they_learned():
 def test_an_initializer_made_outside_the_trial_follows_its_seed():
     spaces = [stack(Dense(1, kernel_initializer=keras.initializers.HeNormal())) for _ in range(2)]
     assert curves(evaluate(config(space=spaces[0]))) == curves(evaluate(config(space=spaces[1])))
+
+
+def test_a_cell_with_dropout_inside_trains():
+    class Cell(keras.Layer):
+        state_size = 3
+
+        def build(self, input_shape):
+            self.dense, self.dropout = keras.layers.Dense(3), keras.layers.Dropout(0.2)
+            self.dense.build(input_shape)
+
+        def call(self, inputs, states, training=False):
+            state = self.dropout(self.dense(inputs), training=training) + states[0]
+            return state, [state]
+
+    x = np.random.default_rng(0).normal(size=(95, 4, 2))
+    space = stack(operation(lambda: keras.layers.RNN(Cell()))(), Dense(1))
+    data = split(x, x[..., 0].sum(axis=1), 70)
+    assert evaluate(config(data, space=space, hyperparameters={"num_epochs": 20})).objective > 0.8
+
+
+def test_a_lambda_is_copied_for_each_model():
+    layer = keras.layers.Lambda(lambda x: x * 2, name="code")
+    term = {"func": lambda features: features[0] * 0 + features[0].shape[1], "features": ["code"]}
+    results = [
+        evaluate(config(space=stack(Dense(width), layer, Dense(1)), loss_terms={"width": term}))
+        for width in (2, 3)
+    ]
+    assert [result.history["width_loss"][0] for result in results] == [2, 3]
+
+
+def test_keras_floatx_does_not_reach_a_trial():
+    usual = curves(evaluate(config()))
+    keras.config.set_floatx("float16")
+    try:
+        assert (curves(evaluate(config())), keras.config.floatx()) == (usual, "float16")
+    finally:
+        keras.config.set_floatx("float32")

@@ -18,7 +18,15 @@ from problems import (
     with_targets,
 )
 
-from nasrun.search_spaces import Concatenate, ConstantNode, MirrorNode, SearchSpace, operation
+from nasrun.search_spaces import (
+    Concatenate,
+    ConstantNode,
+    DenseSkipCoSpace,
+    MirrorNode,
+    SearchSpace,
+    operation,
+)
+from nasrun.training import network
 
 # 70 rows in batches of 16 end in one of 6; six epochs make 30 steps.
 STEADY = {"shuffle_data": False, "num_epochs": 6}
@@ -106,6 +114,12 @@ def test_each_optimizer_with_a_partial_last_batch(cls, options):
 
 
 NETWORKS = {
+    "every activation that is traced directly": stack(
+        *(Dense(5, name) for name in ("relu", "swish", None, "sigmoid", "gelu")),
+        operation(layers.Activation)("tanh"),
+        Dense(3, use_bias=False),
+        Dense(1),
+    ),
     "batch normalisation": stack(Dense(6), BatchNorm(momentum=0.8), Dense(5, "tanh"), Dense(1)),
     "regularisers": stack(
         Dense(6, "swish", kernel_regularizer=regularizers.L1L2(0.01, 0.05)),
@@ -126,18 +140,18 @@ def test_each_kind_of_layer_on_one_two_and_four_replicas(name, replicas):
     fit_like(watch(settings), settings, sgd())
 
 
-@pytest.mark.parametrize("replicas", [1, 2, 4])
-def test_adam_with_class_weights_and_smoothing(replicas):
+@pytest.mark.parametrize(("replicas", "smoothing"), [(1, 0), (2, 0), (4, 0.1)])
+def test_adam_with_class_weights_and_smoothing(replicas, smoothing):
     settings = classifier(
         space=stack(Dense(6, "tanh"), Dense(3, "softmax")),
-        hyperparameters=STEADY | {"replicas": replicas, "label_smoothing": 0.1},
+        hyperparameters=STEADY | {"replicas": replicas, "label_smoothing": smoothing},
         class_weights={0: 3.0, 2: 0.5},
     )
     fit_like(
         watch(settings),
         settings,
         keras.optimizers.Adam(0.01),
-        keras.losses.CategoricalCrossentropy(label_smoothing=0.1),
+        keras.losses.CategoricalCrossentropy(label_smoothing=smoothing),
         with_targets(classification(), lambda y: np.eye(3)[y]),
         metrics=["acc"],
         class_weight={0: 3.0, 1: 1.0, 2: 0.5},
@@ -151,6 +165,19 @@ def test_nine_rows_in_batches_of_eight_on_four_replicas(layer):
         space=stack(Dense(3), layer(), Dense(1)),
         hyperparameters=steady(replicas=4, batch_size=8),
     )
+    fit_like(watch(settings), settings, sgd())
+
+
+@pytest.mark.parametrize("small_product", [0, 10**9], ids=["on threads", "inline"])
+def test_a_network_with_skips_in_either_kind_of_loop(monkeypatch, small_product):
+    def space(input_shape, output_shape):
+        made = DenseSkipCoSpace(input_shape, output_shape, num_layers=3).build()
+        sample = made.sample
+        made.sample = lambda _: sample([2, 1, 9, 1, 1, 5, 1, 0, 1])
+        return made
+
+    monkeypatch.setattr(network, "_SMALL_PRODUCT", small_product)
+    settings = config(space={"class": space}, hyperparameters=steady())
     fit_like(watch(settings), settings, sgd())
 
 

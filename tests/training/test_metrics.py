@@ -208,3 +208,27 @@ def test_a_metric_does_not_turn_ratings_into_classes():
 def test_a_loss_that_is_used_as_a_metric_is_minimised():
     with pytest.raises(ConfigError, match="Write '-val_own'"):
         evaluate(config(metrics=[keras.losses.Huber(name="own")], objective="val_own"))
+
+
+@pytest.mark.parametrize("options", [{}, {"sparse_y_true": False, "sparse_y_pred": False}])
+@pytest.mark.parametrize("loss", ["binary_crossentropy", "categorical_crossentropy"])
+def test_mean_iou_is_the_mean_jaccard_score(loss, options):
+    data, metric = classification(classes=2), {"name": "mean_iou", "num_classes": 2, **options}
+    values, predicted = scored(classifier(data, loss=loss, metrics=[metric]))
+    expected = metrics.jaccard_score(data[1][1], predicted[:, -1] > 0.5, average="macro")
+    assert values["val_mean_iou"] == pytest.approx(expected)
+
+
+def test_a_metric_that_takes_its_shape_from_the_data_suits_several_outputs():
+    data = with_targets(classification(), lambda y: [y, y % 2])
+    metric = {"name": "f1_score", "average": "macro"}
+    values, predicted = scored(classifier(data, metrics=[metric]))
+    for index, truth in enumerate(data[1][1]):
+        expected = metrics.f1_score(truth, predicted[index].argmax(axis=1), average="macro")
+        assert values[f"val_output_{index}_f1_score"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_correlation_of_one_column_is_across_rows():
+    values, predicted = scored(config(metrics=["pearson_correlation"]))
+    expected = np.corrcoef(regression()[1][1][:, 0], predicted[:, 0])[0, 1]
+    assert values["val_pearson_correlation"] == pytest.approx(expected, abs=1e-5)

@@ -331,3 +331,55 @@ def test_what_a_crashed_trial_started_is_ended_too(workers, tmp_path):
 
     assert workers.submit(config(objective=start_and_crash)).result().status == "crashed"
     wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+
+
+def test_a_large_array_that_was_changed_in_place_is_shared_anew(workers):
+    x = np.random.default_rng(0).normal(size=(300, 500))
+    settings = config(split(x, x[:, :1], 280))
+    first = workers.submit(settings).result().objective
+    x[:, 1:] = 0
+    second = workers.submit(settings).result().objective
+    assert first != second == pytest.approx(evaluate(settings).objective, abs=1e-4)
+
+
+def test_an_augmenter_may_branch_on_a_tensor(workers):
+    def sometimes_flip(inputs, outputs):
+        if outputs[0] > 0:
+            outputs = -outputs
+        return inputs, outputs
+
+    settings = config(augment={"func": sometimes_flip})
+    expected = evaluate(settings).objective
+    assert workers.submit(settings).result().objective == pytest.approx(expected, abs=1e-5)
+
+
+def test_data_that_differs_for_each_trial_does_not_fill_the_disk(workers):
+    def load(seed):
+        x = np.random.default_rng(seed).normal(size=(300, 500))
+        return split(x, x[:, :1], 280)
+
+    folder = workers._backend._packer.folder
+    for seed in range(10):
+        for each in folder.glob("*.arrays"):
+            os.utime(each, (0, each.stat().st_mtime - 10))
+        result = workers.submit(config(load_data={"func": load, "kwargs": {"seed": seed}})).result()
+        assert result.status == "ok"
+    assert len(list(folder.glob("*.arrays"))) == 8
+
+
+def test_a_worker_that_cannot_start_fails_its_trial(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(24, "Too many open files")
+
+    monkeypatch.setattr(supervisor.multiprocessing, "Pipe", refuse)
+    with Workers(1) as pool, pytest.raises(OSError, match="open files"):
+        pool.submit(config()).result(30)
+
+
+def test_a_pool_that_is_dropped_ends_its_workers():
+    before = set(psutil.Process().children())
+    pool = Workers(1)
+    wait_until(lambda: set(psutil.Process().children()) - before)
+    threads = pool._threads
+    del pool
+    wait_until(lambda: not any(thread.is_alive() for thread in threads))

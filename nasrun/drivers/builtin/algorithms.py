@@ -3,7 +3,7 @@
 import collections
 import itertools
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import ConfigSpace as cs
@@ -11,6 +11,7 @@ import numpy as np
 import optuna
 
 from nasrun.declaration.decisions import is_decision
+from nasrun.declaration.points import choose_point
 from nasrun.declaration.ranges import listed_values
 from nasrun.drivers.builtin.surrogate import Surrogate
 from nasrun.drivers.distributions import to_parameter
@@ -43,18 +44,25 @@ class Grid(Algorithm):
 
     def __init__(self, sampler: optuna.samplers.BaseSampler, space: cs.ConfigurationSpace) -> None:
         super().__init__(sampler)
-        axes = {}
+        self._space, self._axes = space, {}
         for name, searched in space.items():
-            values = listed_values(searched, _LONGEST_GRID_AXIS)
-            if values is None:
+            if (values := listed_values(searched, _LONGEST_GRID_AXIS)) is None:
                 raise ConfigError(f"A grid needs a list of values for {name!r}, not a range.")
-            axes[name] = [to_parameter(searched, value) for value in values]
-        self._points: Iterator[Parameters] = (
-            dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())
-        )
+            self._axes[name] = values
+        self._places: dict[str, int] | None = {}
 
     def fixed_parameters(self) -> Parameters | None:
-        return next(self._points, None)
+        """Count up, like an odometer whose wheels are the ranges that are active."""
+        if (places := self._places) is None:
+            return None
+        point, _ = choose_point(
+            self._space, lambda each: self._axes[each.name][places.get(each.name, 0)]
+        )
+        wheels = [(name, places.get(name, 0)) for name in point]
+        while wheels and wheels[-1][1] + 1 == len(self._axes[wheels[-1][0]]):
+            wheels.pop()
+        self._places = dict(wheels) | {wheels[-1][0]: wheels[-1][1] + 1} if wheels else None
+        return {name: to_parameter(self._space[name], value) for name, value in point.items()}
 
 
 class Evolution(Algorithm):

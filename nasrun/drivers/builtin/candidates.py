@@ -12,11 +12,13 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from nasrun.declaration.decisions import is_decision
+from nasrun.description import as_data
 from nasrun.drivers.builtin.algorithms import Algorithm, Grid, Parameters
-from nasrun.drivers.distributions import suggest_point
+from nasrun.drivers.distributions import from_quantile, has_prior, suggest_point
 from nasrun.problem import Problem
 from nasrun.result import Result
 
+STUDY = "nasrun"
 _REPEATS_BEFORE_CHANCE = 3
 _REPEATS_BEFORE_GIVING_UP = 2000
 
@@ -47,12 +49,17 @@ class Candidates:
         self._algorithm, self._first = algorithm, collections.deque(first)
         with quiet_optuna():
             self._study = optuna.create_study(
-                sampler=algorithm.sampler, pruner=pruner, direction="maximize"
+                study_name=STUDY,  # Hyperband deals its brackets by it
+                sampler=algorithm.sampler,
+                pruner=pruner,
+                direction="maximize",
             )
             # Points are tried out here, so that a repeat never weighs on the study itself.
             self._scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
         self._study.add_trials(finished)
-        self._tried = {_identity(trial.params, trial.user_attrs["arch_seq"]) for trial in finished}
+        self._tried = {
+            self._identity(each.params, each.user_attrs["arch_seq"]) for each in finished
+        }
         for trial in finished:
             algorithm.learn(trial.params, trial.user_attrs["objective"])
 
@@ -103,8 +110,17 @@ class Candidates:
         if point is None:
             return None
         config = self._problem.to_config(point)
-        identity = _identity(trial.params, config["arch_seq"])
+        identity = self._identity(trial.params, config["arch_seq"])
         return None if identity in self._tried else Candidate(trial, point, config, identity)
+
+    def _identity(self, parameters: Parameters, arch_seq: list[int]) -> str:
+        others = {
+            # Many quantiles mean the same integer, or the same choice.
+            name: as_data(from_quantile(searched, value)) if has_prior(searched) else value
+            for name, value in parameters.items()
+            if (searched := self._space.get(name)) is not None and not is_decision(name)
+        }
+        return json.dumps([arch_seq, others], sort_keys=True)
 
 
 @contextlib.contextmanager
@@ -116,8 +132,3 @@ def quiet_optuna() -> Iterator[None]:
         yield
     finally:
         optuna.logging.set_verbosity(level)
-
-
-def _identity(parameters: Parameters, arch_seq: list[int]) -> str:
-    others = {name: value for name, value in parameters.items() if not is_decision(name)}
-    return json.dumps([arch_seq, others], sort_keys=True)

@@ -23,11 +23,10 @@ from nasrun.artifacts.files import (
 )
 from nasrun.artifacts.folder import drop_weights
 from nasrun.artifacts.results import SEARCH, TABLE, as_text
-from nasrun.drivers.builtin.candidates import quiet_optuna
+from nasrun.drivers.builtin.candidates import STUDY, quiet_optuna
 from nasrun.errors import ConfigError
 
 JOURNAL = "study.log"
-_STUDY = "nasrun"
 _METADATA = ("timestamp_submit", "timestamp_gather", "status", "epochs", "n_parameters", "error")
 
 
@@ -57,10 +56,10 @@ class Journal:
             lock: Any = _NoLock()
             storage = JournalStorage(JournalFileBackend(str(path), lock))
             if storage.get_all_studies():
-                self._study = optuna.load_study(study_name=_STUDY, storage=storage)
+                self._study = optuna.load_study(study_name=STUDY, storage=storage)
             else:
                 self._study = optuna.create_study(
-                    study_name=_STUDY, storage=storage, direction="maximize"
+                    study_name=STUDY, storage=storage, direction="maximize"
                 )
         self.trials = self._study.get_trials(deepcopy=False)
         self._kept: list[dict[str, Any]] = []

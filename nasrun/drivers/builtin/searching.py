@@ -17,10 +17,9 @@ from nasrun.description import as_data
 from nasrun.drivers.builtin.algorithms import DEFAULT, make_algorithm
 from nasrun.drivers.builtin.budget import Budget
 from nasrun.drivers.builtin.candidates import Candidate, Candidates
-from nasrun.drivers.builtin.identity import identify
 from nasrun.drivers.builtin.journal import Journal, claim
 from nasrun.drivers.builtin.progress import SearchProgress
-from nasrun.drivers.builtin.warm_start import best_candidates
+from nasrun.drivers.identity import identify
 from nasrun.drivers.pruning import reporting_to
 from nasrun.errors import ConfigError, SearchError
 from nasrun.problem import Problem, prepare_elsewhere
@@ -110,9 +109,10 @@ def search(
                 make_algorithm(algorithm, problem.configuration_space(), fresh_seed),
                 _pruner(prune),
                 journal.trials,
-                best_candidates(warm_start, problem) if warm_start else [],
+                _first_candidates(warm_start, problem),
                 fresh_seed,
             )
+            display.print(f"Searching in {directory}")
             _Dispatcher(pool, candidates, journal, budget, journal.begin(record)).run(display)
         finally:
             pool.close(wait=False)
@@ -127,6 +127,14 @@ def search(
         return SearchResult(
             read_result(journal.folder_of(journal.best)), journal.table(), directory
         )
+
+
+def _first_candidates(warm_start: Any, problem: Problem) -> list[dict[str, Any]]:
+    if not warm_start:
+        return []
+    from nasrun.drivers.builtin.warm_start import best_candidates  # pandas would delay the start
+
+    return best_candidates(warm_start, problem)
 
 
 def _pruner(prune: Any) -> optuna.pruners.BasePruner:

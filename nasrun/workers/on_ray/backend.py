@@ -68,11 +68,10 @@ class RayBackend:
     def _evaluate(self, order: Any, on_epoch: EpochHook | None) -> Result:
         if isinstance(order, Exception):
             raise order
-        with open_folder(order.settings) as folder:
+        with open_folder(order.recipe.config) as folder:
             ending = self._until_ended(order, folder.path, _once_each(on_epoch))
             if isinstance(ending.outcome, ClusterError):  # an error inside the ranks' graphs
-                failure = {"status": "failed", "error": str(ending.outcome)}
-                ending = replace(ending, outcome=replace(order.unheard_of, **failure))
+                ending = replace(ending, outcome=order.lost("failed", str(ending.outcome)))
             if folder.path:
                 _bring_home(ending, folder.path)
             if isinstance(ending.outcome, BaseException):
@@ -95,7 +94,7 @@ class RayBackend:
                 break
             if attempt > self.n + _FAILED_STARTS:
                 raise ClusterError(f"Is nasrun installed on every node? {reason}")
-        return Ending(replace(order.unheard_of, error=reason), is_replaced=True)
+        return Ending(order.lost("crashed", reason), is_replaced=True)
 
     def _take_team(self) -> Team:
         asked = time.monotonic()

@@ -4,16 +4,17 @@ import dataclasses
 import os
 import secrets
 import time
-from collections.abc import Iterable
 from typing import Any
 
+import cachetools
 import numpy as np
 import ray
 
 from nasrun.config import Config
+from nasrun.data.keeping import recent_datasets
 from nasrun.distribution.devices import grow_gpu_memory
 from nasrun.rates import scale
-from nasrun.result import Result
+from nasrun.result import Result, Status
 from nasrun.sandbox import Sandbox
 from nasrun.training.ledger import Ledger
 from nasrun.training.recipe import Recipe
@@ -22,16 +23,28 @@ from nasrun.workers.host import pack_data
 from nasrun.workers.on_ray.shipments import Freight, Shipment, file_name
 from nasrun.workers.sharing import Packer, Parcel
 
-_DATASETS_KEPT, _FILES_KEPT = 4, 32
+_FILES_KEPT = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Order:
-    """A shipment, and what the caller keeps of it. `unheard_of` is its result if it is lost."""
+    """A shipment, and what the caller keeps of it."""
 
-    settings: Config
+    recipe: Recipe
+    processes: int
     shipment: Shipment
-    unheard_of: Result
+
+    def lost(self, status: Status, error: str) -> Result:
+        """Return the result of a trial that no worker has reported on."""
+        settings = self.recipe.config
+        replicas = self.processes * (settings.hyperparameters.replicas or 1)
+        scaling = scale(settings.hyperparameters, replicas, self.recipe.warmup)
+        ledger = Ledger(
+            self.recipe, settings.seed or 0, replicas, scaling, None, time.perf_counter()
+        )
+        ledger.arch_seq = settings.arch_seq if isinstance(settings.arch_seq, list) else []
+        ledger.outcome.status, ledger.outcome.error = status, error
+        return ledger.result()
 
 
 class Shipper:
@@ -39,42 +52,27 @@ class Shipper:
 
     def __init__(self, packer: Packer, processes: int) -> None:
         self._packer, self._processes = packer, processes
-        self._files: dict[str, Any] = {}
-        self._data: dict[str, Any] = {}
+        # Ray frees what these forget, once no order refers to it.
+        self._files, self._data = cachetools.LRUCache(_FILES_KEPT), recent_datasets()
         grow_gpu_memory()
 
     def order(self, config: dict[str, Any], asks: str) -> Order:
         if not config.get("resume"):  # so that a retry is the same trial
             config = {"seed": secrets.randbelow(2**31)} | config
         parcel = pack_config(self._packer, config, self._processes)
-        settings = Config.parse(config)
         with Sandbox(0):
-            recipe = Recipe(settings)
+            recipe = Recipe(Config.parse(config))
         key = self._packer.pack((recipe.loader, os.getcwd())).identity
         if key not in self._data:
             data = pack_data(self._packer, recipe.loader())
             self._data[key] = ray.put(data and self._freight(data))
-        self._data = _latest(self._data, [key], _DATASETS_KEPT)
-        replicas = self._processes * (settings.hyperparameters.replicas or 1)
-        scaling = scale(settings.hyperparameters, replicas, recipe.warmup)
-        ledger = Ledger(recipe, settings.seed or 0, replicas, scaling, None, time.perf_counter())
-        ledger.arch_seq = settings.arch_seq if isinstance(settings.arch_seq, list) else []
-        return Order(
-            settings, Shipment(self._freight(parcel), key, self._data[key], asks), ledger.result()
-        )
+        shipment = Shipment(self._freight(parcel), key, self._data[key], asks)
+        return Order(recipe, self._processes, shipment)
 
     def _freight(self, parcel: Parcel) -> Freight:
-        names = {path: file_name(path, stamp) for path, stamp in parcel.stamps.items()}
-        for path, name in names.items():
-            if name not in self._files:
+        files = {}
+        for path, stamp in parcel.stamps.items():
+            if (name := file_name(path, stamp)) not in self._files:
                 self._files[name] = ray.put(np.asarray(np.memmap(path, mode="r")))
-        files = {path: (name, self._files[name]) for path, name in names.items()}
-        self._files = _latest(self._files, names.values(), _FILES_KEPT + len(names))
+            files[path] = name, self._files[name]
         return Freight(parcel, files)
-
-
-def _latest(items: dict[str, Any], used: Iterable[str], most: int) -> dict[str, Any]:
-    """Return those used last. Ray frees the others once no order refers to them."""
-    for name in used:
-        items[name] = items.pop(name)
-    return dict(list(items.items())[-most:])

@@ -1,0 +1,12 @@
+"""How many loaded data sets a process keeps for later trials."""
+
+from typing import Any
+
+import cachetools
+
+_DATASETS_KEPT = 4
+
+
+def recent_datasets() -> dict[str, Any]:
+    """Return an empty mapping that forgets all but the entries that were used last."""
+    return cachetools.LRUCache(_DATASETS_KEPT)

@@ -1,0 +1,39 @@
+"""What a search must still be when it is resumed."""
+
+import re
+import secrets
+from typing import Any
+
+from nasrun.artifacts.files import strict
+from nasrun.description import as_data, differences
+from nasrun.errors import ConfigError
+from nasrun.problem import Problem, searched_by
+
+_MAY_CHANGE = ("limits", "searched", "seed", "strategy")
+
+
+def describe_problem(problem: Problem) -> dict[str, Any]:
+    """Return all that decides the scores, as data that is the same in every process."""
+    declared = {key: value for key, value in problem.space.items() if key not in _MAY_CHANGE}
+    declared["hyperparameters"].pop("verbose", None)
+    space, searched = problem.configuration_space(), searched_by(problem)
+    constraints = map(str, [*space.conditions, *space.forbidden_clauses])
+    return strict(
+        {
+            "problem": as_data(declared),
+            "constraints": sorted(re.sub(r" at 0x\w+", "", each) for each in constraints),
+            "data": searched.fingerprint,
+            "space": searched.outline,
+        }
+    )
+
+
+def identify(problem: Problem, seed: int | None, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of a search, refusing one whose scores could not join the `stored` ones."""
+    given = problem.space.get("seed") if seed is None else seed
+    record = {"seed": stored.get("seed", secrets.randbelow(2**31)) if given is None else given}
+    record |= describe_problem(problem)
+    earlier = {key: stored[key] for key in record if key in stored}
+    if stored and (changes := list(differences(earlier, record))):
+        raise ConfigError(f"Cannot resume the search, because {' '.join(changes)}")
+    return record

@@ -1,0 +1,117 @@
+"""Turns the trace of one step into a function that runs many."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from nasrun import internals
+
+Tensors = list[Any]
+Types = list[tf.DType]
+Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+"""From one slice of each input, and the state, to the new state and some records."""
+Looped = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+"""The same for all the slices in turn, with each record stacked."""
+
+
+def loop_on_threads(
+    step: Step,
+    inputs: Tensors,
+    state: Tensors,
+    records: Types,
+    overlap: int = 1,
+    on_cpu: bool = True,
+) -> Looped:
+    """Trace a loop that TensorFlow spreads over its threads and devices, for tensors like these."""
+
+    def many_steps(inputs: Tensors, state: Tensors) -> Any:
+        count = tf.shape(inputs[0])[0]
+        _, state, lists = tf.while_loop(
+            lambda index, *_: index < count,
+            functools.partial(_advance, step, inputs),
+            (0, state, _new_lists(records, count)),
+            parallel_iterations=overlap,
+        )
+        return state, _stacked(lists, records)
+
+    traced = tf.function(many_steps, autograph=False).get_concrete_function(_specs(inputs), state)
+
+    def call(inputs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        # On a CPU, Grappler takes longer to rewrite these graphs than its rewrites save.
+        with internals.without_graph_rewrites() if on_cpu else contextlib.nullcontext():
+            return traced(inputs, state)
+
+    return call
+
+
+def loop_inline(step: Step, inputs: Tensors, state: Tensors, records: Types) -> Looped:
+    """Trace a loop that runs on the calling thread alone, as one eager op.
+
+    Where an op takes microseconds, handing it to another thread costs more than it saves. Such a
+    loop is also quicker to set up, because nothing is placed, partitioned or rewritten.
+    """
+
+    def body(index: Any, count: Any, state: Tensors, lists: Tensors, inputs: Tensors) -> Any:
+        index, state, lists = _advance(step, inputs, index, state, lists)
+        # A loop's body gives back all that it takes, also the variables that it has captured.
+        return (
+            index,
+            count,
+            state,
+            lists,
+            inputs,
+            tf.compat.v1.get_default_graph().internal_captures,
+        )
+
+    scalar, lists = tf.TensorSpec([], tf.int32), [tf.TensorSpec([], tf.variant)] * len(records)
+    function = tf.function(body, autograph=False)
+    traced = function.get_concrete_function(scalar, scalar, state, lists, _specs(inputs))
+    condition = _is_below_count(*(each.dtype for each in traced.inputs))
+
+    def call(inputs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        first, count = tf.constant(0), tf.constant(len(inputs[0]))
+        given = [first, count, *state, *_new_lists(records, count), *inputs]
+        with internals.on_this_thread():
+            made = tf.raw_ops.While(
+                input=given + traced.captured_inputs, cond=condition, body=traced
+            )
+        return made[2 : 2 + len(state)], _stacked(made[2 + len(state) :][: len(records)], records)
+
+    return call
+
+
+def _advance(step: Step, inputs: Tensors, index: Any, state: Tensors, lists: Tensors) -> Any:
+    state, made = step([tf.raw_ops.Gather(params=each, indices=index) for each in inputs], state)
+    internals.forget_custom_gradients(tf.compat.v1.get_default_graph())
+    lists = [
+        tf.raw_ops.TensorListSetItem(input_handle=each, index=index, item=value)
+        for each, value in zip(lists, made, strict=True)
+    ]
+    return index + 1, state, lists
+
+
+@functools.lru_cache(32)
+def _is_below_count(*dtypes: tf.DType) -> Any:
+    function = tf.function(lambda index, count, *others: index < count, autograph=False)
+    return function.get_concrete_function(*(tf.TensorSpec(None, each) for each in dtypes))
+
+
+def _specs(inputs: Tensors) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec((None, *each.shape[1:])) for each in inputs]
+
+
+def _new_lists(records: Types, count: Any) -> Tensors:
+    return [
+        tf.raw_ops.TensorListReserve(element_shape=-1, num_elements=count, element_dtype=dtype)
+        for dtype in records
+    ]
+
+
+def _stacked(lists: Tensors, records: Types) -> Tensors:
+    return [
+        tf.raw_ops.TensorListStack(input_handle=each, element_shape=-1, element_dtype=dtype)
+        for each, dtype in zip(lists, records, strict=True)
+    ]
