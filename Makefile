@@ -9,7 +9,8 @@ demo: .venv/.run
 	@$(BIN)/python examples/demo.py
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m compileall -q nasrun callbacks search_spaces  # for each process that tests start
+	$(BIN)/pytest -q -n 3
 
 # mypy and import-linter read the installed layout, in which all three folders are one package.
 lint: .venv/.dev
@@ -32,7 +33,7 @@ lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --quiet --compile-bytecode --python build/lowest \
 		--resolution lowest-direct --editable '.[test]'
-	build/lowest/bin/pytest -q -n auto --maxprocesses 4
+	build/lowest/bin/pytest -q -n 3
 
 benchmark: .venv/.test
 	$(BIN)/python benchmarks/evaluation.py

@@ -46,10 +46,10 @@ def _slowness() -> float:
     return round(timeit.timeit("sum(i * i for i in range(10**6))", number=3), 3)
 
 
-def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run:
-    """Run a search from a cold start, until it has reached the target or its time is up."""
+def watch(name: str, data: str, seed: int, seconds: float) -> Run:
+    """Run a search from a cold start, until its time is up."""
     request = case("", "", data=prepared_data(data), batch_size=256, num_epochs=20).request
-    request |= {"seed": seed, "seconds": seconds}
+    request |= {"seed": seed, "seconds": 2 * seconds}  # it is killed before that
     command = [python_of(name), HERE / "engines" / f"search_{name}.py", json.dumps(request)]
     points: list[tuple[float, float]] = []
     slowness = _slowness()
@@ -61,7 +61,7 @@ def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run
         started, elapsed = time.perf_counter(), 0.0
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, process_group=0)
         try:
-            while elapsed < seconds and not any(score >= target for _, score in points):
+            while elapsed < seconds:
                 time.sleep(0.2)
                 if process.poll() is not None:
                     raise SystemExit(f"{name} stopped. See {log.name}.")
@@ -81,11 +81,11 @@ def watch(name: str, data: str, seed: int, seconds: float, target: float) -> Run
     }
 
 
-def measure(name: str, data: str, seed: int, seconds: float, target: float) -> Run:
+def measure(name: str, data: str, seed: int, seconds: float) -> Run:
     saved = ENVIRONMENTS / "curves" / f"{data}-{name}-{seed}.json"
     if name == "nasrun" or not saved.exists():
         saved.parent.mkdir(exist_ok=True)
-        saved.write_text(json.dumps(watch(name, data, seed, seconds, target)))
+        saved.write_text(json.dumps(watch(name, data, seed, seconds)))
     return json.loads(saved.read_text())
 
 
@@ -99,8 +99,8 @@ def time_to(target: float, run: Run) -> float:
 
 def print_table(runs: dict[str, list[Run]], target: float) -> None:
     print(f"Target: {target:.5f}\n")
-    print("| search | seconds to the target, median | for each seed | best score | trials a minute "
-          "| peak MB |\n|---|--:|--:|--:|--:|--:|")  # fmt: skip
+    print("| search | seconds to the target, median | for each seed | best score | after seconds | trials a minute "
+          "| peak MB |\n|---|--:|--:|--:|--:|--:|--:|")  # fmt: skip
     for name, own in runs.items():
         times = [min(time_to(target, run), run["seconds"]) for run in own]
         shown = [
@@ -111,7 +111,8 @@ def print_table(runs: dict[str, list[Run]], target: float) -> None:
         pace = statistics.median(60 * len(run["points"]) / run["seconds"] for run in own)
         print(
             f"| {ENGINES[name]} | {'not reached' if math.isinf(median) else round(median)} "
-            f"| {' '.join(shown)} | {statistics.median(map(best_of, own)):.5f} | {pace:.0f} "
+            f"| {' '.join(shown)} | {statistics.median(map(best_of, own)):.5f} "
+            f"| {statistics.median(run['seconds'] for run in own):.0f} | {pace:.0f} "
             f"| {max(run['peak_mb'] for run in own):.0f} |"
         )
 
@@ -141,18 +142,16 @@ def main() -> None:
     parser.add_argument("--data", choices=("diamonds", "fashion"), default="diamonds")
     parser.add_argument("--engines", nargs="*", choices=ENGINES, default=list(ENGINES)[1:])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--give-up", type=float, default=300, help="seconds, for all but DeepHyper")
+    parser.add_argument("--seconds", type=float, default=300, help="for all but DeepHyper")
     parser.add_argument("--plot", help="where to save the curves as a picture")
     options = parser.parse_args()
     runs = {
-        "deephyper": [
-            measure("deephyper", options.data, seed, TEN_MINUTES, math.inf) for seed in (1, 2, 3)
-        ]
+        "deephyper": [measure("deephyper", options.data, seed, TEN_MINUTES) for seed in (1, 2, 3)]
     }
     target = statistics.median(map(best_of, runs["deephyper"]))
     for seed in options.seeds:
         for name in options.engines:
-            run = measure(name, options.data, seed, options.give_up, target)
+            run = measure(name, options.data, seed, options.seconds)
             runs.setdefault(name, []).append(run)
     print_table(runs, target)
     if options.plot:

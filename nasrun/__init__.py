@@ -15,7 +15,8 @@ from nasrun.errors import (
 )
 
 if TYPE_CHECKING:
-    from nasrun.artifacts.model import TrainedModel, load_model
+    from nasrun.artifacts.model import load_model
+    from nasrun.artifacts.predicting import TrainedModel
     from nasrun.data.sequences import Sequences
     from nasrun.data.tfrecords import TFRecords
     from nasrun.drivers.builtin.searching import SearchResult, search
@@ -59,7 +60,7 @@ _HOMES = {
     "SearchResult": "drivers.builtin.searching",
     "Sequences": "data.sequences",
     "TFRecords": "data.tfrecords",
-    "TrainedModel": "artifacts.model",
+    "TrainedModel": "artifacts.predicting",
     "Workers": "workers.pool",
     "evaluate": "evaluation",
     "load_model": "artifacts.model",

@@ -91,7 +91,9 @@ def on_this_thread() -> Iterator[None]:
 def _parallelism_limit() -> tuple[Callable[[], int], Callable[[int], object]]:
     """Return the accessors of a thread's limit, which only `tf.data` can otherwise set."""
     try:
-        library = ctypes.CDLL(next(Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*")))
+        library = ctypes.CDLL(
+            str(next(Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*")))
+        )
         names = (f"_ZN10tensorflow26{verb}PerThreadMaxParallelismE" for verb in ("Get", "Set"))
         return library[next(names) + "v"], library[next(names) + "i"]
     except (StopIteration, OSError, AttributeError):  # another build: it is only slower there
@@ -146,7 +148,7 @@ def with_graph_control_flow(function: Callable[..., Any]) -> Callable[..., Any]:
 @contextlib.contextmanager
 def noticing_use(variables: list[keras.Variable], notice: Callable[[], None]) -> Iterator[None]:
     """Call `notice` before the block first reads or assigns any of the variables."""
-    kinds = [type(each) for each in variables]
+    kinds: list[Any] = [type(each) for each in variables]
 
     def stop() -> None:
         for variable, kind in zip(variables, kinds, strict=True):
@@ -191,9 +193,14 @@ def make_op(kind: str, inputs: list[Any], options: dict[str, Any], gradient: Any
     return operation.outputs[0]
 
 
-def intercept_calls(model: keras.Model, call: Callable[..., Any]) -> None:
+@contextlib.contextmanager
+def intercepting_calls(model: keras.Model, call: Callable[..., Any]) -> Iterator[None]:
     """Let `call(layer, *arguments, **options)` apply each layer of a functional model."""
     vars(model)["_run_through_graph"] = functools.partial(model._run_through_graph, call_fn=call)
+    try:
+        yield
+    finally:
+        del vars(model)["_run_through_graph"]
 
 
 def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
@@ -221,7 +228,12 @@ def wrap_recurrence(layer: keras.layers.RNN, wrapper: Callable[..., Any]) -> Non
 def copy_lambda(layer: keras.layers.Lambda, name: str | None) -> keras.layers.Lambda:
     """Return a new layer with the same function, which would not survive a config."""
     return keras.layers.Lambda(
-        layer.function, layer._output_shape, layer.mask, layer.arguments, name=name
+        layer.function,
+        layer._output_shape,
+        layer.mask,
+        layer.arguments,
+        name=name,
+        dtype=layer.dtype_policy,
     )
 
 

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from nasrun import internals
 
+_ONE_THREAD = "SINGLE_THREADED_EXECUTOR"
+
 Tensors = list[Any]
 Types = list[tf.DType]
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
@@ -26,18 +28,7 @@ def loop_on_threads(
     on_cpu: bool = True,
 ) -> Looped:
     """Trace a loop that TensorFlow spreads over its threads and devices, for tensors like these."""
-
-    def many_steps(inputs: Tensors, state: Tensors) -> Any:
-        count = tf.shape(inputs[0])[0]
-        _, state, lists = tf.while_loop(
-            lambda index, *_: index < count,
-            functools.partial(_advance, step, inputs),
-            (0, state, _new_lists(records, count)),
-            parallel_iterations=overlap,
-        )
-        return state, _stacked(lists, records)
-
-    traced = tf.function(many_steps, autograph=False).get_concrete_function(_specs(inputs), state)
+    traced = _traced_loop(step, inputs, state, records, overlap)
 
     def call(inputs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         # On a CPU, Grappler takes longer to rewrite these graphs than its rewrites save.
@@ -45,6 +36,17 @@ def loop_on_threads(
             return traced(inputs, state)
 
     return call
+
+
+def loop_once(step: Step, inputs: Tensors, records: Types) -> Tensors:
+    """Trace and run a loop of tiny steps without state. An inline one would stay in a cache."""
+    executor = tf.experimental.function_executor_type
+    with executor(_ONE_THREAD):
+        traced = _traced_loop(step, inputs, [], records, overlap=1)
+    # A branch or a call inside would wait for another thread, of which there may be none.
+    is_straight = len(traced.graph.as_graph_def().library.function) == 2  # condition and body
+    with executor(_ONE_THREAD if is_straight else ""), internals.without_graph_rewrites():
+        return traced(inputs, [])[1]
 
 
 def loop_inline(step: Step, inputs: Tensors, state: Tensors, records: Types) -> Looped:
@@ -83,6 +85,20 @@ def loop_inline(step: Step, inputs: Tensors, state: Tensors, records: Types) -> 
     return call
 
 
+def _traced_loop(step: Step, inputs: Tensors, state: Tensors, records: Types, overlap: int) -> Any:
+    def many_steps(inputs: Tensors, state: Tensors) -> Any:
+        count = tf.shape(inputs[0])[0]
+        _, state, lists = tf.while_loop(
+            lambda index, *_: index < count,
+            functools.partial(_advance, step, inputs),
+            (0, state, _new_lists(records, count)),
+            parallel_iterations=overlap,
+        )
+        return state, _stacked(lists, records)
+
+    return tf.function(many_steps, autograph=False).get_concrete_function(_specs(inputs), state)
+
+
 def _advance(step: Step, inputs: Tensors, index: Any, state: Tensors, lists: Tensors) -> Any:
     state, made = step([tf.raw_ops.Gather(params=each, indices=index) for each in inputs], state)
     internals.forget_custom_gradients(tf.compat.v1.get_default_graph())
@@ -100,7 +116,7 @@ def _is_below_count(*dtypes: tf.DType) -> Any:
 
 
 def _specs(inputs: Tensors) -> list[tf.TensorSpec]:
-    return [tf.TensorSpec((None, *each.shape[1:])) for each in inputs]
+    return [tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in inputs]
 
 
 def _new_lists(records: Types, count: Any) -> Tensors:

@@ -39,3 +39,8 @@ def look_up(tree: Any, path: Sequence[Any]) -> Any:
 def plain(tree: Any) -> Any:
     """Return a copy of `tree` with Python's scalars in place of NumPy's."""
     return map_leaves(lambda leaf: leaf.item() if isinstance(leaf, np.generic) else leaf, tree)
+
+
+def unwrap(items: Sequence[Any]) -> Any:
+    """Return the only item, or else all of them: the form of one input or output, or of several."""
+    return items[0] if len(items) == 1 else items

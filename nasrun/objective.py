@@ -10,7 +10,7 @@ from nasrun.config import Penalty
 from nasrun.errors import ConfigError, suggest
 from nasrun.keywords import Keywords, name_of
 from nasrun.records import TOTALS, Mode, Record, Records
-from nasrun.result import History, Status
+from nasrun.result import SCORED, History, Status
 
 _GRAMMAR = re.compile(r"(?P<minus>-?)(?P<key>[^-].*?)(?:__(?P<reduction>min|max|last))?")
 
@@ -146,6 +146,6 @@ class Penalties:
 
     def apply(self, status: Status, value: float) -> float:
         """Return the number that a trial with this status and raw objective reports."""
-        if status in ("ok", "pruned"):
+        if status in SCORED:
             return max(value, self.floor)
         return self.unbuildable if status == "unbuildable" else self.failed

@@ -10,7 +10,7 @@ import numpy as np
 from nasrun.config import Config, ConfigLike, import_if_dotted, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
-from nasrun.declaration.ranges import Range, make_range
+from nasrun.declaration.ranges import Range, are_plain, choices_of, make_range
 from nasrun.declaration.template import fill, place_ranges, ranges_in
 from nasrun.errors import ConfigError, describe
 from nasrun.keywords import name_of
@@ -343,16 +343,10 @@ def searched_by(problem: Problem) -> Searched:
 
 def prepare_elsewhere(problem: Problem, call: Callable[[Callable[[], Searched]], Searched]) -> None:
     """Let `call` find the decisions, which needs TensorFlow, perhaps in another process."""
-    choices = [
-        list(getattr(each, "choices", getattr(each, "sequence", [])))
-        for each in problem._ranges.values()
-    ]
-    are_plain = all(
-        isinstance(choice, str | int | float | None) for own in plain(choices) for choice in own
-    )
+    listed = [each for each in problem._ranges.values() if not hasattr(each, "lower")]
     problem._searched = None  # in a notebook, the data or the space may have changed since
     # A copy of a function or an object would no longer be the choice that was declared.
-    if are_plain:
+    if all(are_plain(choices_of(each)) for each in listed):
         problem._searched = call(problem._everything_searched)
 
 

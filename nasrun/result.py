@@ -9,6 +9,8 @@ from typing import Any, Literal
 Status = Literal[
     "ok", "pruned", "unbuildable", "too_large", "diverged", "failed", "timeout", "crashed"
 ]
+SCORED = ("ok", "pruned")
+"""The statuses whose objective is a score, and no penalty."""
 History = dict[str, Any]
 EpochHook = Callable[[int, float], object]
 
@@ -72,6 +74,6 @@ def log_trouble(result: Result) -> None:
         logger.warning("%s, arch_seq %s: %s", result.status, result.arch_seq, result.error)
 
 
-def kind_of(on_epoch: EpochHook | None) -> str:
+def hook_kind(on_epoch: EpochHook | None) -> str:
     """Return what a worker must know of the hook that stays with its caller."""
     return "" if on_epoch is None else "pruner" if isinstance(on_epoch, Pruner) else "hook"

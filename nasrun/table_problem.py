@@ -11,7 +11,7 @@ from nasrun.data.tables.reading import TableLike
 from nasrun.problem import Problem
 
 if TYPE_CHECKING:
-    from nasrun.artifacts.model import TrainedModel
+    from nasrun.artifacts.predicting import TrainedModel
 
 
 class TableProblem(Problem):

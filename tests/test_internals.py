@@ -210,5 +210,6 @@ def test_an_op_that_is_made_directly_has_the_gradient_that_it_was_given():
 def test_each_call_of_a_layer_can_be_intercepted():
     source = keras.Input((1,))
     model = keras.Model(source, keras.layers.Dense(1)(source))
-    internals.intercept_calls(model, lambda layer, x, **options: x + layer.units)
-    assert model(np.ones((1, 1))) == 2
+    with internals.intercepting_calls(model, lambda layer, x, **options: x + layer.units):
+        assert model(np.zeros((1, 1))) == 1
+    assert model(np.zeros((1, 1))) == 0

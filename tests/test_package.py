@@ -49,7 +49,9 @@ def test_each_example_runs_and_learns(script, tmp_path):
         float(re.findall(r"Best\b.*?(-?\d+(?:\.\d+)?)(?:,|$)", done.stdout, re.MULTILINE)[-1]) > 0.8
     )
     if script.stem == "demo":
-        assert all(line.endswith(" left") for line in done.stderr.splitlines())
+        first, *others = done.stderr.splitlines()
+        assert first.startswith("Searching in ")
+        assert all(line.endswith(" left") for line in others)
 
 
 @pytest.mark.parametrize(

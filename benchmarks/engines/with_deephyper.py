@@ -40,7 +40,8 @@ def evaluate(request: Request) -> Timed:
 
     # It makes the strategy itself, and has no setting for the devices.
     devices = [f"CPU:{n}" for n in range(request["hyperparameters"].pop("replicas", 1))]
-    tf.distribute.MirroredStrategy = functools.partial(started(), devices)
+    reduction = tf.distribute.ReductionToOneDevice()  # the default fails once the devices change
+    tf.distribute.MirroredStrategy = functools.partial(started(), devices, reduction)
     loader = generators if request["source"] == "generators" else arrays
     config = config_of(NaProblem(), space, request, loader)
     return lambda: score_of(request, run_distributed_base_trainer(config))

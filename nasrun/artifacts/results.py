@@ -6,6 +6,7 @@ import datetime
 import functools
 import io
 import platform
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from nasrun.nested import map_leaves
 from nasrun.result import History, Result
 
 RESULT, HISTORY, SEARCH = "result.json", "history.csv", "search.json"
-TABLE = "results.csv"
+TABLE, MODEL = "results.csv", "model.keras"
 _LIBRARIES = (
     "nasrun",
     "tensorflow",
@@ -26,6 +27,10 @@ _LIBRARIES = (
     "scikit-learn",
     "pandas",
 )
+
+
+def trial_folder(log_dir: Path, job_id: object) -> Path:
+    return log_dir / "trials" / str(job_id)
 
 
 def write_result(directory: Path, result: Result) -> None:
@@ -60,12 +65,15 @@ def read_result(directory: Path) -> Result:
 def write_history(directory: Path, history: History) -> None:
     """Write a row for each epoch."""
     columns = {name: values for name, values in history.items() if isinstance(values, list)}
+    rows = ([epoch, *row] for epoch, row in enumerate(zip(*columns.values(), strict=True), start=1))
+    write_text(directory / HISTORY, csv_text([["epoch", *columns], *rows]))
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["epoch", *map(as_text, columns)])
-    rows = enumerate(zip(*columns.values(), strict=True), start=1)
-    writer.writerows([epoch, *values] for epoch, values in rows)
-    write_text(directory / HISTORY, text.getvalue())
+    cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    return text.getvalue()
 
 
 def as_text(cell: str) -> str:

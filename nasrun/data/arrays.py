@@ -36,9 +36,6 @@ class NamedArray:
         column = self.columns[rest[0]] if self.columns else rest[0] if len(rest) == 1 else rest
         return f"{self.name}, column {column!r}, row {self.first_row + row}"
 
-    def holding(self, values: Array) -> "NamedArray":
-        return replace(self, values=values)
-
     def take(self, rows: slice) -> "NamedArray":
         values = self.values[rows]
         return replace(self, values=values, index=None, first_row=self.first_row + rows.start)
@@ -113,7 +110,9 @@ def _read(given: Any, name: str, text: bool) -> NamedArray:
         return NamedArray(name, given.values, encoding=given.encoding)
     if isinstance(given, pd.Series | pd.DataFrame):
         frame = given.to_frame() if isinstance(given, pd.Series) else given
-        array = NamedArray(name, _frame_values(frame), list(frame.columns), frame.index)
+        array = NamedArray(
+            name, _frame_values(frame), list(frame.columns), frame.index, given.ndim == 1
+        )
     else:
         if np.ma.is_masked(given):
             given = given.astype(float).filled(np.nan)

@@ -11,12 +11,11 @@ from nasrun import internals
 from nasrun.data.parts import WHOLE, Part
 from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.errors import ConfigError, describe
-from nasrun.looping import loop_on_threads
+from nasrun.looping import loop_once
 from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 
 _BLOCK_VALUES = 2**22
-_ONE_THREAD = "SINGLE_THREADED_EXECUTOR"  # an example is too little work to pass between threads
 
 
 class AugmentedSource:
@@ -53,8 +52,8 @@ class AugmentedSource:
         # Traced anew with its own seed, so that a block does not depend on those before it.
         with Sandbox(self._seed, *position):
             try:
-                with tf.device("CPU:0"), tf.experimental.function_executor_type(_ONE_THREAD):
-                    made = loop_on_threads(one_example, tensors, [], types)(tensors, [])[1]
+                with tf.device("CPU:0"):
+                    made = loop_once(one_example, tensors, types)
             except Exception as error:
                 raise ConfigError(f"The augmenter fails. {describe(error)}") from error
         made = [tensor.numpy() for tensor in made]

@@ -43,7 +43,7 @@ class Dataset:
     is_transformed: bool
     is_repeatable: bool = True
     _target_scalers: dict[int, Transform | None] = field(default_factory=dict)
-    _count_scalers: dict[int, Transform] = field(default_factory=dict)
+    _count_scalers: dict[int, Transform | None] = field(default_factory=dict)
 
     @property
     def sample(self) -> Block:
@@ -96,18 +96,19 @@ class Dataset:
 
         return MappedSource(self.splits[split].source(order, batch), prepare)
 
-    def count_scaler(self, index: int, make: MakeTransformer) -> Transform:
-        """Return a transform fitted to an input of integers, for a network that needs no ids."""
+    def count_scaler(self, index: int, make: MakeTransformer) -> Transform | None:
+        """Return a transform fitted to an input of integers, if it keeps the input's width."""
         if index not in self._count_scalers:
-            array = self.sample.inputs[index]
-            with _blaming([], array.name):
+            array, scaler = self.sample.inputs[index], None
+            with contextlib.suppress(ValueError):  # it was made for a wider input, as PCA(10) is
                 fitted = _fit(make, self.splits[TRAIN], "inputs", index)
-            if transformed(fitted, array).shape != array.values.shape:
+                scaler = fitted if fitted.apply(array.values).shape == array.values.shape else None
+            if scaler is None and not any(self.transforms):
                 raise DataError(
-                    f"{array.name} holds integers, and the preprocessing would change its width. "
+                    f"{array.name} holds integers, and the preprocessing does not keep its width. "
                     "Return floats from the loader, so that the space is built for the new width."
                 )
-            self._count_scalers[index] = fitted
+            self._count_scalers[index] = scaler
         return self._count_scalers[index]
 
     def target_scaler(self, index: int, make: MakeTransformer) -> Transform | None:

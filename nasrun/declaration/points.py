@@ -8,7 +8,7 @@ import ConfigSpace as cs
 import numpy as np
 from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
 
-from nasrun.declaration.ranges import Range, listed_values
+from nasrun.declaration.ranges import Range, choices_of
 from nasrun.errors import ConfigError, suggest
 from nasrun.nested import plain
 
@@ -49,7 +49,7 @@ def choose_point(
 def checked_value(searched: Range, value: Any) -> Any:
     """Return the value with the type that was declared."""
     if not isinstance(searched, NumericalHyperparameter):
-        choices = listed_values(searched, int(searched.size)) or []
+        choices = choices_of(searched)
         equal = [choice for choice in choices if choice is value or choice == value]
         numbers = [choice for choice in choices if type(choice) is type(value) is float]
         if found := equal or [

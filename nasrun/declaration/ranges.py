@@ -72,3 +72,12 @@ def listed_values(searched: Range, most: int) -> list[Any] | None:
         return [searched.value]
     bounded: Any = searched
     return list(range(int(bounded.lower), int(bounded.upper) + 1))
+
+
+def choices_of(searched: Range) -> list[Any]:
+    return listed_values(searched, int(searched.size)) or []
+
+
+def are_plain(choices: list[Any]) -> bool:
+    """Return whether a driver can store and compare these. Others are chosen by their index."""
+    return all(choice is None or isinstance(choice, str | int | float) for choice in choices)

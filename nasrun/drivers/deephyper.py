@@ -8,7 +8,7 @@ from typing import Any
 from nasrun.drivers.session import Session
 from nasrun.errors import missing_extra
 from nasrun.problem import Problem
-from nasrun.result import Pruner
+from nasrun.result import SCORED, Pruner
 
 try:
     from deephyper.evaluator import JobStatus
@@ -44,7 +44,7 @@ def _run(session: Session, job: Any) -> dict[str, Any]:
         return bool(job.stopped()) or job.status is JobStatus.CANCELLING  # its time is up
 
     result = session.evaluate(session.config(job.parameters), Pruner(on_epoch))
-    scored = result.status in ("ok", "pruned") and math.isfinite(result.objective)
+    scored = result.status in SCORED and math.isfinite(result.objective)
     metadata = {
         "status": result.status,
         "budget": len(result.history.get("loss", [])),

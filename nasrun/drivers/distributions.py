@@ -7,7 +7,7 @@ import optuna
 from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
 
 from nasrun.declaration.points import choose_point
-from nasrun.declaration.ranges import Range, listed_values
+from nasrun.declaration.ranges import Range, are_plain, choices_of
 
 _EDGE = 1e-9
 
@@ -50,15 +50,6 @@ def _suggest(trial: optuna.Trial, searched: Any) -> Any:
     if are_plain(choices):
         return trial.suggest_categorical(name, choices)
     return choices[trial.suggest_categorical(name, range(len(choices)))]
-
-
-def choices_of(searched: Range) -> list[Any]:
-    return listed_values(searched, int(searched.size)) or []
-
-
-def are_plain(choices: list[Any]) -> bool:
-    """Return whether a driver can store and compare these. Others are chosen by their index."""
-    return all(choice is None or isinstance(choice, str | int | float) for choice in choices)
 
 
 def has_prior(searched: Range) -> bool:

@@ -39,7 +39,7 @@ class Session:
 
 class _KeepingHost(Host):
     def __init__(self) -> None:
-        self._datasets: dict[str, Dataset] = recent_datasets()
+        self._datasets = recent_datasets()
         self._lock = threading.Lock()
         self.problem: Problem | None = None
 

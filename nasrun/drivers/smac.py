@@ -29,8 +29,8 @@ def scenario(problem: Problem, **options: Any) -> Scenario:
         problem: The problem.
         options: Those of `smac.Scenario`. Budgets are numbers of epochs.
     """
-    for name in sorted(options.keys() & {"trial_walltime_limit", "trial_memory_limit"}):
-        raise ConfigError(f"For {name}, SMAC would fork a running TensorFlow. Use problem.limits.")
+    if options.get("trial_walltime_limit") or options.get("trial_memory_limit"):
+        raise ConfigError("For a limit, SMAC would fork a running TensorFlow. Use problem.limits.")
     space = problem.configuration_space()
     # SMAC goes on with any earlier run of the same scenario, and sees only the space of a problem.
     identity = json.dumps([describe_problem(problem), problem.space.get("seed")], sort_keys=True)

@@ -8,8 +8,9 @@ from typing import Any
 from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
 
 from nasrun.declaration.points import choose_point
+from nasrun.declaration.ranges import are_plain, choices_of
 from nasrun.distribution.devices import use_threads
-from nasrun.drivers.distributions import are_plain, choices_of, from_quantile, has_prior
+from nasrun.drivers.distributions import from_quantile, has_prior
 from nasrun.drivers.session import Session
 from nasrun.errors import NasrunError, missing_extra
 from nasrun.problem import Problem

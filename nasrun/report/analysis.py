@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from nasrun.result import SCORED
+
 _BINS = 5
 
 
@@ -41,7 +43,7 @@ def importances(trials: pd.DataFrame) -> pd.Series:
 
 def failures_by_cause(trials: pd.DataFrame) -> list[dict[str, Any]]:
     """Return each kind of failure with its count and an example, the most frequent first."""
-    failed = trials[~trials["m:status"].isin(["ok", "pruned"])]
+    failed = trials[~trials["m:status"].isin(SCORED)]
     cause = failed["m:error"].astype(str).str.replace(r"_?[\d.,]+", "", regex=True)
     causes = [
         {"status": rows["m:status"].iloc[0], "count": len(rows), "error": rows["m:error"].iloc[0]}

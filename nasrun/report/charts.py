@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nasrun.report.analysis import pareto_front
+from nasrun.result import SCORED
 
 _BEST, _TRAINED, _PRUNED = "#c8501e", "#2b6cb0", "#b0b7c0"
 _MOST_BARS = 10
@@ -86,7 +87,7 @@ def _scatter(axes: Any, trials: pd.DataFrame, x: str) -> None:
     for status, label, colour in (("pruned", "pruned", _PRUNED), ("ok", "trained", _TRAINED)):
         if len(rows := trials[trials["m:status"] == status]):
             axes.scatter(rows[x], rows.objective, s=14, color=colour, label=label)
-    _leave_out_extremes(axes, trials.objective[trials["m:status"].isin(["ok", "pruned"])])
+    _leave_out_extremes(axes, trials.objective[trials["m:status"].isin(SCORED)])
 
 
 def _leave_out_extremes(axes: Any, values: pd.Series) -> None:

@@ -8,10 +8,11 @@ import jinja2
 import pandas as pd
 
 from nasrun.artifacts.files import read_json, storage_errors, write_text
-from nasrun.artifacts.results import SEARCH, TABLE, read_result
+from nasrun.artifacts.results import MODEL, SEARCH, TABLE, read_result, trial_folder
 from nasrun.drawing import draw
 from nasrun.errors import StorageError
 from nasrun.report import analysis, charts
+from nasrun.result import Result
 
 _CURVES = 10
 
@@ -44,12 +45,20 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
     return directory / "report.html"
 
 
+def _curve_of(objective: str, best: Result) -> str:
+    """Return the series that the objective reads, under whatever spelling, or else the loss."""
+    series = [name for name, each in best.history.items() if isinstance(each, list)]
+    at_best = {name: abs(best.history[name][(best.best_epoch or 0) - 1]) for name in series}
+    fitting = [name for name in series if at_best[name] == abs(best.objective)]
+    named = [name for name in fitting if name in objective]
+    return max(named or fitting or {"val_loss", "loss"} & set(series), key=len)
+
+
 def _about_the_best(directory: Path, trials: pd.DataFrame, objective: str) -> dict[str, Any]:
     leaders = trials[trials["m:status"] == "ok"].nlargest(_CURVES, "objective").job_id
-    results = {job_id: read_result(directory / "trials" / str(job_id)) for job_id in leaders}
+    results = {job_id: read_result(trial_folder(directory, job_id)) for job_id in leaders}
     best = results[leaders.iloc[0]]
-    name = objective.removeprefix("-").split("__")[0]
-    name = name if isinstance(best.history.get(name), list) else "val_loss"
+    name = _curve_of(objective, best)
     curves = {job_id: result.history[name] for job_id, result in results.items()}
     figures = {
         "Best so far": charts.best_so_far(trials),
@@ -57,7 +66,7 @@ def _about_the_best(directory: Path, trials: pd.DataFrame, objective: str) -> di
         "Score against size": charts.score_against_size(trials),
         "Which decisions mattered": charts.what_mattered(analysis.importances(trials)),
     }
-    model, network = directory / "trials" / str(leaders.iloc[0]) / "model.keras", None
+    model, network = trial_folder(directory, leaders.iloc[0]) / MODEL, None
     if model.exists():
         labels, edges = analysis.network_of(model)
         network = charts.as_image(draw(labels, dict.fromkeys(edges, False), row_inches=0.45))

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import keras
 import numpy as np
 
 from nasrun.data.arrays import Array
@@ -13,9 +11,6 @@ from nasrun.data.sequences import real_steps
 from nasrun.data.sources import Examples
 from nasrun.nested import map_leaves
 from nasrun.training.outputs import Output
-
-_layers = keras.layers
-_PLAIN_OPS = ("Pad",)
 
 
 @dataclass(frozen=True)
@@ -135,31 +130,3 @@ class SequenceBatcher(Batcher):
             return Batches(inputs, targets, weights, rows, np.ones((steps, 1), np.float32), is_real)
         inputs = [stacked(each, -1, *each.shape[1:]) for each in chunk.inputs]
         return Batches(inputs, targets, weights, rows, starts, is_real)
-
-
-def rows_are_independent(layers: Sequence[Any], outputs: Sequence[Output], training: bool) -> bool:
-    """Return whether it is known that no row changes the loss of another."""
-    return all(output.loss.is_mean_of_rows for output in outputs) and all(
-        _is_row_wise(layer, training) for layer in layers
-    )
-
-
-def _is_row_wise(layer: Any, training: bool) -> bool:
-    if not type(layer).__module__.startswith("keras."):
-        return False
-    if not isinstance(layer, keras.Layer):
-        return type(layer).__name__ in _PLAIN_OPS
-    if isinstance(layer, _layers.BatchNormalization) and training and layer.trainable:
-        return False
-    activation = getattr(layer, "activation", None)
-    return not (
-        isinstance(layer, _layers.Lambda | _layers.Masking)
-        or (training and ".preprocessing." in type(layer).__module__)  # MixUp and its kin
-        or layer.activity_regularizer is not None
-        or getattr(layer, "mask_zero", False)
-        or getattr(layer, "stateful", False)
-        or (
-            activation is not None
-            and not getattr(activation, "__module__", "").startswith("keras.")
-        )
-    )

@@ -3,6 +3,7 @@
 Keras and TensorFlow check and convert each argument anew, which is most of a short trial's time.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,9 +27,11 @@ _WITH_BIAS = _PLAIN | {
 }
 
 
-def trace_directly(model: keras.Model, inline: bool) -> None:
-    """From now on, let the model's plain float32 layers take the short way into a graph."""
-    internals.intercept_calls(model, functools.partial(_call, inline))
+def tracing_directly(model: keras.Model, inline: bool) -> contextlib.AbstractContextManager[None]:
+    """Let a float32 model's plain layers take the short way. No `GradientTape` sees it."""
+    if model.compute_dtype != "float32":
+        return contextlib.nullcontext()
+    return internals.intercepting_calls(model, functools.partial(_call, inline))
 
 
 def shaped(parts: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Any]:

@@ -13,6 +13,10 @@ _CHUNK_VALUES = 2**22
 _CHUNK_STEPS = 1024
 
 
+def steps_per_pass(source: Source, batch_size: int) -> int:
+    return math.ceil(source.rows / (source.lanes or batch_size))
+
+
 class Feed:
     """Reads forwards only. `on_pass` is told the number of each pass that begins."""
 
@@ -20,7 +24,7 @@ class Feed:
         self, source: Source, batcher: Batcher, ranks: Ranks, on_pass: Callable[[int], None]
     ) -> None:
         self._source, self._batcher, self._ranks, self._on_pass = source, batcher, ranks, on_pass
-        self._steps_per_pass = math.ceil(source.rows / batcher.size)
+        self._steps_per_pass = steps_per_pass(source, batcher.size)
         values = source.row_size + 4 * sum(math.prod(each.target.shape) for each in batcher.outputs)
         # It does not depend on timing, so that sums repeat exactly.
         self._steps_per_chunk = min(max(1, _CHUNK_VALUES // (values * batcher.size)), _CHUNK_STEPS)

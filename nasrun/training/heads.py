@@ -8,6 +8,7 @@ import numpy as np
 
 from nasrun import internals
 from nasrun.errors import ArchitectureError, ConfigError
+from nasrun.nested import unwrap
 from nasrun.records import output_name
 from nasrun.training.outputs import Output
 
@@ -126,7 +127,7 @@ def _observed_activation(model: keras.Model, index: int) -> str:
         for tensor in model.inputs
     ]
     with keras.StatelessScope():
-        predicted: Any = model(probes if len(probes) > 1 else probes[0], training=False)
+        predicted: Any = model(unwrap(probes), training=False)
     values = np.asarray(keras.tree.flatten(predicted)[index])
     if values.min() < 0 or values.max() > 1:
         return "not bounded to [0, 1]"

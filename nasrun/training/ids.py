@@ -15,27 +15,31 @@ _LOOKUPS = (
 
 
 def may_be_ids(model: keras.Model) -> list[bool]:
-    """Return, for each input, whether a lookup or a layer of unknown kind gets its bare values."""
+    """Return, for each input, whether its bare values reach a layer that may need them exact."""
     sources = {id(layer) for layer in _before(model, _may_look_up)}
     return [id(internals.producer(tensor)[0]) in sources for tensor in model.inputs]
 
 
 def carriers_of_ids(model: keras.Model) -> list[Any]:
     """Return the lookups, and the layers without weights on the way to one."""
-    return list(_before(model, lambda layer: _holds(layer, _LOOKUPS)))
+    return list(_before(model, _looks_up))
 
 
-def _holds(layer: Any, kinds: Any) -> bool:
-    inner = internals.nested_layers(layer) if isinstance(layer, keras.Layer) else []
-    return any(isinstance(each, kinds) for each in (layer, *inner))
+def _parts(layer: Any) -> list[Any]:
+    return [layer, *(internals.nested_layers(layer) if isinstance(layer, keras.Layer) else [])]
+
+
+def _looks_up(layer: Any) -> bool:
+    return any(isinstance(each, _LOOKUPS) for each in _parts(layer))
 
 
 def _may_look_up(layer: Any) -> bool:
-    inner = internals.nested_layers(layer) if isinstance(layer, keras.Layer) else []
-    is_plain = (isinstance(layer, keras.Layer) or type(layer).__name__ == "Pad") and all(
-        type(each).__module__.startswith("keras.") for each in (layer, *inner)
+    return any(
+        isinstance(each, (*_LOOKUPS, _layers.Lambda, _layers.Masking, _layers.Discretization))
+        or not (isinstance(each, keras.Layer) or type(each).__name__ == "Pad")
+        or not type(each).__module__.startswith("keras.")
+        for each in _parts(layer)
     )
-    return not is_plain or _holds(layer, (*_LOOKUPS, _layers.Lambda))
 
 
 def _before(model: keras.Model, is_reader: Any) -> Iterator[Any]:

@@ -13,15 +13,15 @@ from nasrun.data.sources import Order
 from nasrun.errors import ConfigError
 from nasrun.rates import Scaling
 from nasrun.training.agreement import check_in_step
-from nasrun.training.batches import rows_are_independent
 from nasrun.training.clock import Clock
+from nasrun.training.feed import steps_per_pass
 from nasrun.training.hooks import Hooks
 from nasrun.training.measures import Logs, Measures
 from nasrun.training.network import Network
 from nasrun.training.optimizers import with_loss_scaling
 from nasrun.training.resampling import chances_by_difficulty
 from nasrun.training.steps import Steps
-from nasrun.training.sweeps import Sweep, batch_size_for
+from nasrun.training.sweeps import Sweep
 from nasrun.training.task import Task
 from nasrun.training.writers import continue_logs
 
@@ -62,7 +62,7 @@ class Loop:
     ) -> None:
         self.network, self.ranks = network, network.replicas.ranks
         self._task, self._batch_size, self._on_steps = task, scaling.batch_size, on_steps
-        recipe, settings = task.recipe, task.recipe.config.hyperparameters
+        recipe, settings = task.recipe, task.settings
         self.may_replace_weights = bool(recipe.callbacks or recipe.optimizer.use_ema)
         with network.sandbox:
             self._optimizer = with_loss_scaling(recipe.optimizer, settings)
@@ -70,8 +70,8 @@ class Loop:
                 self._optimizer.build(network.weights.buffers)
         self._order = Order(seed, settings.shuffle_data)
         source = task.training_source(self._order, scaling.batch_size)
-        steps_per_pass = math.ceil(source.rows / batch_size_for(source, scaling.batch_size))
-        self.clock = clock = Clock(settings, scaling.rates, steps_per_pass)
+        steps = steps_per_pass(source, scaling.batch_size)
+        self.clock = clock = Clock(settings, scaling.rates, steps)
         self.hooks = Hooks(recipe.callbacks, network, self._optimizer, clock)
         trainer = Steps(network, self._optimizer, corrects_momentum=clock.is_warming_up)
         self._train = Sweep(network, source, trainer, self._batch_size, on_steps, self.hooks, clock)
@@ -174,7 +174,7 @@ class Loop:
 
     def _reweigh(self, number: int) -> None:
         recipe = self._task.recipe
-        if number and (factor := recipe.config.hyperparameters.resample_factor) > 1:
+        if number and (factor := self._task.settings.resample_factor) > 1:
             measures = self._sweep(TRAIN, on_steps=self._on_steps).measure(keeps_predictions=True)
             self._order.chances = self.ranks.from_chief(
                 lambda: chances_by_difficulty(measures, recipe.difficulty, factor)
@@ -183,8 +183,6 @@ class Loop:
     def _sweep(self, split: str, **options: Any) -> Sweep:
         if split not in self._measuring:
             network, source = self.network, self._task.source(split, Order(), self._batch_size)
-            steps = Steps(
-                network, overlaps=rows_are_independent(network.layers, network.outputs, False)
-            )
+            steps = Steps(network)
             self._measuring[split] = Sweep(network, source, steps, self._batch_size, **options)
         return self._measuring[split]

@@ -10,9 +10,10 @@ from nasrun.data.arrays import Array
 from nasrun.data.sequences import as_sequences, real_steps
 from nasrun.data.sources import Examples
 from nasrun.data.targets import Target
+from nasrun.nested import unwrap
 from nasrun.records import output_prefix
 from nasrun.training.outputs import Output
-from nasrun.training.tallies import WholeSetTally, as_tensors
+from nasrun.training.tallies import KeptRows, WholeSetTally, as_tensors
 
 Logs = dict[str, float]
 
@@ -31,7 +32,7 @@ class Measures:
             [each.start(output.target, self._call_users_metric) for each in output.metrics]
             for output in outputs
         ]
-        self._kept = [WholeSetTally(np.subtract) for _ in outputs] if keeps_predictions else []
+        self._kept = [KeptRows() for _ in outputs] if keeps_predictions else []
         self._losses = np.zeros(1 + len(loss_names))
         self._rows = 0
         self._origins: list[Array] = []
@@ -93,7 +94,7 @@ class Measures:
         labels = [*map(_labels, (each.target for each in self._outputs), truths)]
         sides = {"y_true": labels, "y_pred": predictions}
         grouped = {name: [*map(self._by_example, side)] for name, side in sides.items()}
-        return {name: side[0] if len(side) == 1 else side for name, side in grouped.items()}
+        return {name: unwrap(side) for name, side in grouped.items()}
 
     def errors(self) -> tuple[Array, Array]:
         """Return each example's mean absolute error, and its class if it has just one."""

@@ -1,6 +1,7 @@
 """A sampled model, and everything that its steps share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 
@@ -11,10 +12,9 @@ from nasrun.distribution.replicas import Replicas
 from nasrun.errors import ConfigError
 from nasrun.records import loss_names
 from nasrun.sandbox import Sandbox
-from nasrun.training.direct import trace_directly
 from nasrun.training.kernels import fuse
 from nasrun.training.optimizers import is_element_wise
-from nasrun.training.recurrence import Recurrence, unroll_stateful_cells
+from nasrun.training.recurrence import Recurrence
 from nasrun.training.sampling import Sample, all_layers
 from nasrun.training.task import Task
 from nasrun.training.terms import with_features
@@ -44,8 +44,8 @@ class Network:
         recipe = task.recipe
         self.model, self.replicas, self.layers = model, replicas, all_layers(model)
         self.outputs, self.terms = task.outputs, recipe.terms
-        self.l2_decay = recipe.config.hyperparameters.l2_decay
-        self.flood_level = recipe.config.hyperparameters.flood_level
+        self.l2_decay = task.settings.l2_decay
+        self.flood_level = task.settings.flood_level
         self.loss_names = loss_names(
             len(self.outputs), [*recipe.config.loss_terms], self.flood_level
         )
@@ -54,15 +54,18 @@ class Network:
             replicas.on_cpu and replicas.ranks.count == 1 and _suits_one_thread(model, rows)
         )
         fuse(self.layers, replicas)
-        unroll_stateful_cells(self.layers)
         self.sandbox = Sandbox(seed, 1)
         with self.sandbox:
             in_one_buffer = is_element_wise(recipe.optimizer)
             self.weights = Weights(sample, self.sandbox.seed_generator, in_one_buffer)
             self.traced = with_features(model, self.terms)
-            trace_directly(self.traced, self.is_inline)
             self.recurrence = Recurrence(model, self.layers, task.some_chunks())
         synchronise(self.layers, replicas)
+
+    def has_independent_rows(self, training: bool) -> bool:
+        """Return whether it is known that no row changes the loss of another."""
+        are_means = not self.terms and all(output.loss.is_mean_of_rows for output in self.outputs)
+        return are_means and all(_is_row_wise(layer, training) for layer in self.layers)
 
     def follow_chief(self, others: Sequence[keras.Variable] = ()) -> None:
         """Give every rank the chief's weights, and its values of some other variables."""
@@ -83,3 +86,24 @@ def _suits_one_thread(model: keras.Model, rows: int) -> bool:
     is_flat = all(len(tensor.shape) <= 2 for tensor in tensors)
     is_small = model.count_params() * rows / weighted <= _SMALL_PRODUCT
     return is_flat and (is_small or has_one_thread())
+
+
+def _is_row_wise(layer: Any, training: bool) -> bool:
+    if not type(layer).__module__.startswith("keras."):
+        return False
+    if not isinstance(layer, keras.Layer):
+        return type(layer).__name__ == "Pad"
+    if isinstance(layer, keras.layers.BatchNormalization) and training and layer.trainable:
+        return False
+    activation = getattr(layer, "activation", None)
+    return not (
+        isinstance(layer, keras.layers.Lambda | keras.layers.Masking)
+        or (training and ".preprocessing." in type(layer).__module__)  # MixUp and its kin
+        or layer.activity_regularizer is not None
+        or getattr(layer, "mask_zero", False)
+        or getattr(layer, "stateful", False)
+        or (
+            activation is not None
+            and not getattr(activation, "__module__", "").startswith("keras.")
+        )
+    )

@@ -8,7 +8,10 @@ import keras
 import tensorflow as tf
 
 from nasrun import internals
+from nasrun.nested import unwrap
+from nasrun.training.direct import tracing_directly
 from nasrun.training.network import Network
+from nasrun.training.recurrence import unrolling_stateful_cells
 from nasrun.training.terms import feature_names
 
 
@@ -57,7 +60,13 @@ class Pass:
         rows, outputs = batch.targets[0].shape[0], network.outputs
         forward = functools.partial(self._forward, buffers, carried.state)
         starts = [] if batch.starts is None else [batch.starts]
-        replicas = network.replicas.map(forward, [*batch.inputs, *starts, *carried.memory], rows)
+        with (
+            tracing_directly(network.traced, network.is_inline),
+            unrolling_stateful_cells(network.layers),
+        ):
+            replicas = network.replicas.map(
+                forward, [*batch.inputs, *starts, *carried.memory], rows
+            )
         gathered = network.replicas.gather([each.tensors for each in replicas], rows)
         self.predictions, self.views = gathered[: len(outputs)], replicas[0].views
         memories = zip(*(each.carried.memory for each in replicas), strict=True)
@@ -87,7 +96,7 @@ class Pass:
             keras.StatelessScope(mapping, collect_losses=True) as scope,
             network.recurrence.carrying(starts, memory) as new_memory,
         ):
-            made = network.traced(inputs if count > 1 else inputs[0], training=self._training)
+            made = network.traced(unwrap(inputs), training=self._training)
         shows_inputs = any("inputs" in term.wants for term in network.terms)
         return _Forward(
             keras.tree.flatten(made) + (inputs if shows_inputs else []),
@@ -114,7 +123,7 @@ class Pass:
             "y_true": [output.target.for_users(dense) for output, dense in truths],
             "y_pred": shown(self.predictions),
         }
-        offered = {name: each[0] if len(each) == 1 else each for name, each in lists.items()}
+        offered = {name: unwrap(each) for name, each in lists.items()}
         return [
             term(offered | {"features": [features[name] for name in term.features]})
             for term in network.terms

@@ -15,10 +15,11 @@ from nasrun.records import Records, loss_names
 from nasrun.training.callback_specs import make_callbacks, resolve_monitor, split_off_warmup
 from nasrun.training.losses import Loss, resolve_loss
 from nasrun.training.metrics import Metric, resolve_metric
-from nasrun.training.optimizers import SHARED_OPTIONS, make_optimizer
-from nasrun.training.sampling import space_maker
+from nasrun.training.optimizers import make_optimizer
+from nasrun.training.space_call import space_maker
 from nasrun.training.specs import by_output, is_keyed_by_output, keyed_by_output
 from nasrun.training.terms import Term
+from nasrun.training.unused import check_all_are_used
 
 _EVERY_OUTPUT = None
 
@@ -61,7 +62,7 @@ class Recipe:
         keywords.check_all_taken(
             [*Hyperparameters.keys(), *keyword_parameters(type(self.optimizer))]
         )
-        self._check_searched_are_used()
+        check_all_are_used(config, self.optimizer, self._losses.values(), self.warmup)
         objective, _ = self._read_history(self.records(None))
         self.penalties = Penalties.choose(objective, config.penalty)
 
@@ -112,59 +113,6 @@ class Recipe:
                 "last. Add the callback SwapEMAWeights, so that each epoch's average is validated."
             )
         return objective, [resolve_monitor(each, records, objective) for each in self.callbacks]
-
-    def _check_searched_are_used(self) -> None:
-        """Refuse to search a setting that the other, fixed settings switch off."""
-        config, settings = self.config, self.config.hyperparameters
-
-        def searched(*names: str) -> bool:
-            return any(config.is_searched("hyperparameters", name) for name in names)
-
-        options = keyword_parameters(type(self.optimizer))
-        smooths = any("entropy" in loss.kind for loss in self._losses.values())
-        scales_loss = settings.precision == "float16" and not self.optimizer.loss_scale_factor
-        has_ratio = settings.base_batch_size or settings.lsr_learning_rate
-        has_ratio = has_ratio or searched("base_batch_size", "lsr_learning_rate")
-        rises = has_ratio or settings.warmup_from_zero or searched("warmup_from_zero")
-        if settings.warmup_steps and not rises:
-            raise ConfigError(
-                "warmup_steps is set, but nothing scales the rate. Add warmup_from_zero."
-            )
-        if (
-            settings.resample_by
-            and settings.resample_factor == 1
-            and not searched("resample_factor")
-        ):
-            raise ConfigError(
-                "resample_by is set, but resample_factor is 1, so nothing is resampled."
-            )
-        reasons = {
-            **{
-                name: f"{type(self.optimizer).__name__} has no such option"
-                for name in SHARED_OPTIONS
-                if name not in options and not searched("optimizer")
-            },
-            "label_smoothing": not (smooths or config.is_searched("loss"))
-            and "the loss is no cross-entropy",
-            "learning_rate": self.warmup is not None
-            and not searched("callbacks")
-            and "LearningRateWarmupCallback sets the rate; pass it as initial_lr",
-            **dict.fromkeys(
-                ("warmup_epochs", "warmup_steps"),
-                "warmup_lr is off"
-                if not (settings.warms_up or searched("warmup_lr", "warmup_from_zero"))
-                else not rises and "nothing scales the rate",
-            ),
-            "loss_scale": not (scales_loss or searched("precision"))
-            and "the precision is not float16, or the optimizer has a loss_scale_factor",
-            "lr_scaling": not has_ratio and "nothing scales the rate",
-            "base_batch_size": settings.lr_scaling == "none"
-            and not searched("lr_scaling")
-            and "lr_scaling is none",
-        }
-        for name, reason in reasons.items():
-            if reason and searched(name):
-                raise ConfigError(f"Nothing uses the searched hyperparameter {name!r}: {reason}.")
 
 
 def _bound(call: Call, keywords: Keywords, positional: int = 0) -> Callable[..., Any]:

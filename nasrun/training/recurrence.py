@@ -12,8 +12,13 @@ import tensorflow as tf
 
 from nasrun import internals
 from nasrun.errors import ArchitectureError
+from nasrun.nested import unwrap
 
 _layers = keras.layers
+_WITH_STATE = (
+    *(_layers.BatchNormalization, _layers.Dropout),
+    *(_layers.GaussianNoise, _layers.GaussianDropout),
+)
 _STEP_BY_STEP = (
     *(_layers.InputLayer, _layers.Dense, _layers.Dropout, _layers.Activation, _layers.Add),
     *(_layers.LSTM, _layers.LSTMCell, _layers.GRU, _layers.GRUCell),
@@ -79,7 +84,7 @@ class Recurrence:
         def call(part: slice, memory: list[Any]) -> tuple[Any, list[Any]]:
             given = [each[:, part] for each in inputs]
             with keras.StatelessScope(), self.carrying(tf.zeros((1, 1)), memory) as made:
-                outputs = model(given if len(given) > 1 else given[0], training=False)
+                outputs = model(unwrap(given), training=False)
             if any(each.shape[1] != given[0].shape[1] for each in keras.tree.flatten(outputs)):
                 raise ArchitectureError("Sequences need an output at every time step.")
             flat = [np.reshape(each, (each.shape[1], -1)) for each in keras.tree.flatten(outputs)]
@@ -97,13 +102,22 @@ class Recurrence:
         return memory
 
 
-def unroll_stateful_cells(layers: Sequence[Any]) -> None:
+@contextlib.contextmanager
+def unrolling_stateful_cells(layers: Sequence[Any]) -> Iterator[None]:
     """The state of a layer inside a cell, such as a dropout's seed, cannot leave an inner loop."""
-    for layer in layers:
-        if isinstance(layer, keras.layers.RNN):
-            inner = internals.nested_layers(layer.cell)
-            kinds = _layers.BatchNormalization | _layers.Dropout | _layers.GaussianNoise
-            layer.unroll |= any(isinstance(each, kinds | _layers.GaussianDropout) for each in inner)
+    rolled = [
+        layer
+        for layer in layers
+        if isinstance(layer, _layers.RNN) and not layer.unroll
+        if any(isinstance(each, _WITH_STATE) for each in internals.nested_layers(layer.cell))
+    ]
+    for layer in rolled:
+        layer.unroll = True
+    try:
+        yield
+    finally:
+        for layer in rolled:
+            layer.unroll = False
 
 
 def _by_row(starts: Any, new: Any, old: Any) -> Any:

@@ -1,8 +1,6 @@
-"""Makes a problem's space, and one model from it, refusing one that is too large to allocate."""
+"""Samples one model from a space, and allocates its variables as late as it can."""
 
 import functools
-import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,52 +8,10 @@ import keras
 import tensorflow as tf
 
 from nasrun import internals
-from nasrun.config import Limits
-from nasrun.errors import ArchitectureError, ConfigError, NasrunError, TooLargeError, describe
-from nasrun.keywords import Keywords, keyword_parameters, name_of, takes_any_keyword
-from nasrun.machine import total_memory
+from nasrun.errors import ArchitectureError
 from nasrun.sandbox import Sandbox
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes
-from nasrun.search_spaces.graph.values import ValueNode
+from nasrun.search_spaces.graph.space import SearchSpace
 from nasrun.training.ids import carriers_of_ids
-
-MakeSpace = Callable[[Shapes, Shapes, int | None], SearchSpace]
-
-_BYTES = 4
-# The buffer, its views, the gradient twice, two optimizer slots and one temporary.
-_COPIES_OF_WEIGHTS = 7
-
-
-def space_maker(func: Any, given: dict[str, Any], keywords: Keywords) -> MakeSpace:
-    """Check a space's keywords, and return a function that builds it for given shapes."""
-    names = keyword_parameters(func)
-    by_name = "input_shape" in names or len(names) < 2
-    shapes = dict.fromkeys(("input_shape", "output_shape") if by_name else ())
-    if clash := sorted(given.keys() & {"input_shape", "output_shape"}):
-        raise ConfigError(f"The space's {clash[0]} comes from the data, and cannot be given.")
-    options = keywords.bind(func, given | shapes, positional=0 if by_name else 2)
-
-    def make(input_shape: Shapes, output_shape: Shapes, seed: int | None) -> SearchSpace:
-        takes_seed = "seed" in names or (inspect.isclass(func) and takes_any_keyword(func))
-        seeded = ({"seed": seed} if takes_seed else {}) | options
-        try:
-            if by_name:
-                space = func(**seeded | {"input_shape": input_shape, "output_shape": output_shape})
-            else:
-                space = func(input_shape, output_shape, **seeded)
-            if not isinstance(space, SearchSpace):
-                raise ConfigError(f"{name_of(func)} gave {space!r}, which is not a SearchSpace.")
-            if all(
-                node in space.input_nodes or isinstance(node, ValueNode) for node in space.nodes
-            ):
-                space.build()
-        except NasrunError:
-            raise
-        except Exception as error:
-            raise ConfigError(f"Cannot build {name_of(func)}. {describe(error)}") from error
-        return space
-
-    return make
 
 
 class Sample(NamedTuple):
@@ -131,31 +87,3 @@ def all_layers(model: keras.Model) -> list[Any]:
     """Return the layers and ops of a model, with those inside other layers."""
     found = {id(item): item for item in [*model.operations, *internals.nested_layers(model)]}
     return list(found.values())
-
-
-def activations_per_row(model: keras.Model) -> int:
-    """Return how many numbers one example makes on its way through the model."""
-    return sum(
-        math.prod(size or 1 for size in tensor.shape[1:])
-        + (activations_per_row(step) if hasattr(step, "operations") else 0)
-        for step in model.operations
-        for tensor in keras.tree.flatten(step.output)
-    )
-
-
-def check_size(model: keras.Model, limits: Limits, batch_size: int, replicas: int) -> None:
-    """Refuse a model that breaks a limit, or that this machine's memory cannot train."""
-    parameters = model.count_params()
-    if limits.parameters and parameters > limits.parameters:
-        raise TooLargeError(
-            f"The network has {parameters:,} weights, and the limit is {limits.parameters:,}."
-        )
-    needed = _BYTES * (
-        parameters * (_COPIES_OF_WEIGHTS + replicas) + batch_size * activations_per_row(model)
-    )
-    available = min(limits.memory or math.inf, total_memory())
-    if needed > available:
-        raise TooLargeError(
-            f"Training {parameters:,} weights on batches of {batch_size} needs about "
-            f"{needed / 1e9:,.3g} GB, and a trial may use {available / 1e9:,.3g} GB."
-        )

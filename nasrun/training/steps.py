@@ -18,20 +18,17 @@ from nasrun.training.passes import Batch, Carried, Pass
 
 
 class Steps:
-    """Runs batches through the network, and with an optimizer also trains on them.
-
-    With `overlaps`, steps that do not depend on each other may run at the same time.
-    """
+    """Runs batches through the network, and with an optimizer also trains on them."""
 
     def __init__(
         self,
         network: Network,
         optimizer: keras.Optimizer | None = None,
         corrects_momentum: bool = False,
-        overlaps: bool = False,
     ) -> None:
         self._network, self._optimizer, self._ranks = network, optimizer, network.replicas.ranks
         self._velocities = internals.velocities(optimizer) if corrects_momentum else []
+        overlaps = optimizer is None and network.has_independent_rows(training=False)
         self._parallel_steps = 3 if overlaps and self._ranks.count == 1 else 1
         self._graphs: dict[int, Looped] = {}
         self._memory: list[Any] = []
@@ -48,7 +45,7 @@ class Steps:
         state = [*weights.state, *(self._memory or self._blank_memory(batches))]
         if size not in self._graphs:
             with self._network.sandbox:
-                self._graphs[size] = self._trace(feed, inputs, state, size)
+                self._graphs[size] = self._trace(feed, inputs, state)
             self._ranks.exchange(None)  # no rank enters a graph that another failed to trace
         with self._ranks.calling_graph():
             state, (losses, *predictions) = self._graphs[size](inputs, state)
@@ -97,7 +94,7 @@ class Steps:
         count = len(self._network.weights.stateful)
         return Carried(state[:count], state[count:])
 
-    def _trace(self, feed: Any, inputs: list[Any], state: list[Any], size: int) -> Looped:
+    def _trace(self, feed: Any, inputs: list[Any], state: list[Any]) -> Looped:
         def step(slices: list[Any], state: list[Any]) -> tuple[list[Any], list[Any]]:
             given = iter(slices)
             flat = [None if array is None else next(given) for array in tf.nest.flatten(feed)]

@@ -8,22 +8,18 @@ import numpy as np
 
 from nasrun.data.parts import Part
 from nasrun.data.sources import Examples, Source
-from nasrun.training.batches import Batcher, SequenceBatcher, rows_are_independent
+from nasrun.training.batches import Batcher, SequenceBatcher
 from nasrun.training.clock import Clock
-from nasrun.training.feed import Feed
+from nasrun.training.feed import Feed, steps_per_pass
 from nasrun.training.hooks import Hooks
 from nasrun.training.measures import Measures
 from nasrun.training.network import Network
 from nasrun.training.pace import Pace
-from nasrun.training.sampling import activations_per_row
+from nasrun.training.sizes import activations_per_row
 from nasrun.training.steps import Steps
 
 _MEASURING_ACTIVATIONS = 2**21
 _MEASURING_ROWS = 512
-
-
-def batch_size_for(source: Source, wanted: int) -> int:
-    return source.lanes or min(wanted, source.rows)
 
 
 @dataclass
@@ -47,13 +43,11 @@ class Sweep:
         training, rows = self.clock is not None, self.source.rows
         self._name, self._ranks = "train" if training else "test", self.network.replicas.ranks
         network, size = self.network, self.batch_size
-        independent = not network.terms and rows_are_independent(
-            network.layers, network.outputs, training
-        )
+        independent = network.has_independent_rows(training)
         if independent and not training and not self._batch_hooks():
             fitting = _MEASURING_ACTIVATIONS // activations_per_row(network.model)
             size = math.ceil(rows / math.ceil(rows / max(size, min(fitting, _MEASURING_ROWS))))
-        size = batch_size_for(self.source, size)
+        size = self.source.lanes or min(size, rows)
         kind = SequenceBatcher if self.source.lanes else Batcher
         part = Part(self._ranks.index, self._ranks.count, size)
         self.batcher = kind(network.outputs, size, independent and rows % size > 0, training, part)
@@ -63,7 +57,7 @@ class Sweep:
 
     def measure(self, keeps_predictions: bool = False) -> Measures:
         """Return the measures of the current weights on the whole source."""
-        steps = math.ceil(self.source.rows / self.batcher.size)
+        steps = steps_per_pass(self.source, self.batcher.size)
         return self.run(self.feed(), 0, steps, keeps_predictions)
 
     def run(self, feed: Feed, start: int, stop: int, keeps_predictions: bool = False) -> Measures:

@@ -89,11 +89,10 @@ class RecallTally:
         return float(np.mean(self._found[self._present > 0] / self._present[self._present > 0]))
 
 
-class WholeSetTally:
-    """A function that must see every row at once."""
+class KeptRows:
+    """Every row so far."""
 
-    def __init__(self, function: Callable[[Array, Array], Any]) -> None:
-        self._function = function
+    def __init__(self) -> None:
         self._truths: list[Array] = []
         self._predictions: list[Array] = []
 
@@ -104,6 +103,14 @@ class WholeSetTally:
     def rows(self) -> tuple[Array, Array]:
         """Return all the truths and all the predictions."""
         return np.concatenate(self._truths), np.concatenate(self._predictions)
+
+
+class WholeSetTally(KeptRows):
+    """A function that must see every row at once."""
+
+    def __init__(self, function: Callable[[Array, Array], Any]) -> None:
+        super().__init__()
+        self._function = function
 
     def result(self) -> float:
         return float(np.mean(self._function(*self.rows()), dtype=np.float64))

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from nasrun import internals
+from nasrun.config import Hyperparameters
 from nasrun.data.augmentation import AugmentedSource
 from nasrun.data.blocks import ArraySplit
 from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset
@@ -40,6 +41,10 @@ class Task:
     output_shape: Shapes
     count_scalers: dict[int, Transform] = field(default_factory=dict)
 
+    @property
+    def settings(self) -> Hyperparameters:
+        return self.recipe.config.hyperparameters
+
     def build_space(self, seed: int | None) -> SearchSpace:
         """Return the search space for this data."""
         with Sandbox(seed or 0):
@@ -65,19 +70,18 @@ class Task:
         self._check_ids_are_exact(model)
         if (preprocess := self.recipe.loader.preprocess) is None:
             return self
-        outputs, inputs = list(self.outputs), self.data.sample.inputs
-        counts = [index for index, each in enumerate(inputs) if each.values.dtype.kind != "f"]
-        with Sandbox(DATA_SEED):
-            for index, output in enumerate(outputs):
-                if head_activation(model.outputs[index]) == "linear" and self._may_scale(output):
+        outputs, scalers, inputs = list(self.outputs), {}, self.data.sample.inputs
+        for index, output in enumerate(outputs):
+            if head_activation(model.outputs[index]) == "linear" and self._may_scale(output):
+                with Sandbox(DATA_SEED):
                     scaler = self.data.target_scaler(index, preprocess)
-                    outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
-            scalers = {
-                index: self.data.count_scaler(index, preprocess)
-                for index in counts
-                if not may_be_ids(model)[index]
-            }
-        return replace(self, outputs=outputs, count_scalers=scalers)
+                outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
+        for index, (array, are_ids) in enumerate(zip(inputs, may_be_ids(model), strict=True)):
+            if array.values.dtype.kind != "f" and not are_ids:
+                with Sandbox(DATA_SEED):
+                    scalers[index] = self.data.count_scaler(index, preprocess)
+        scaled = {index: scaler for index, scaler in scalers.items() if scaler}
+        return replace(self, outputs=outputs, count_scalers=scaled)
 
     def _check_ids_are_exact(self, model: keras.Model) -> None:
         for survey in self.data.surveys.values():

@@ -30,8 +30,9 @@ from nasrun.training.loop import Loop
 from nasrun.training.network import Network
 from nasrun.training.pace import Deadline
 from nasrun.training.progress import TrialProgress
-from nasrun.training.sampling import Sample, check_size, sample_model
+from nasrun.training.sampling import Sample, sample_model
 from nasrun.training.scoring import Scorer
+from nasrun.training.sizes import check_size
 from nasrun.training.task import Task
 
 _STATUSES: dict[type[BaseException], Status] = {
@@ -102,7 +103,7 @@ class Trial:
         outcome.error = " ".join(filter(None, [outcome.error, trouble])) or None
 
     def _sample(self) -> Sample:
-        data, precision = self.task.data, self.task.recipe.config.hyperparameters.precision
+        data, precision = self.task.data, self.task.settings.precision
 
         def check(model: keras.Model) -> None:
             self.ledger.outcome.history["n_parameters"] = int(model.count_params())
@@ -120,7 +121,7 @@ class Trial:
         return sample
 
     def _train(self, sample: Sample) -> None:
-        recipe, settings = self.task.recipe, self.task.recipe.config.hyperparameters
+        recipe, settings = self.task.recipe, self.task.settings
         self.task = self.task.for_model(sample.model)
         scaling, seed = self.ledger.scaling, self.ledger.seed
         self._network = Network(sample, self.task, self.replicas, seed, scaling.batch_size)

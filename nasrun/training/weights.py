@@ -139,20 +139,20 @@ class Weights:
                 self._weights[place].assign(value)
                 self._in_model[place] = value
 
+    def lend(self) -> None:
+        """Keep the model up to date from now on."""
+        self._is_lent = True
+        self.copy_to_model()
+
     @contextlib.contextmanager
     def lent_to_model(self) -> Iterator[None]:
         """Let the block see the current weights in the model, and take over what it changes.
 
         Nothing is copied until a block first uses a variable. From then on a graph may hold it.
         """
-
-        def begin_lending() -> None:
-            self._is_lent = True
-            self.copy_to_model()
-
         if self._is_lent:
             self.copy_to_model()
-        with internals.noticing_use([] if self._is_lent else self._weights, begin_lending):
+        with internals.noticing_use([] if self._is_lent else self._weights, self.lend):
             yield
         if self._is_lent:
             values = [variable.numpy() for variable in self._weights]

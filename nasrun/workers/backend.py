@@ -8,7 +8,7 @@ from nasrun.result import EpochHook, Result
 from nasrun.workers.sharing import Packer, Parcel
 
 Evaluate = Callable[[Any, EpochHook | None], Result]
-Task = Callable[[Evaluate], None]
+Duty = Callable[[Evaluate], None]
 
 
 class Backend(Protocol):
@@ -19,8 +19,8 @@ class Backend(Protocol):
     def make_job(self, config: dict[str, Any], asks: str) -> Any:
         """Return what `Evaluate` takes, from the config as it is now."""
 
-    def serve(self, index: int, tasks: Iterator[Task]) -> None:
-        """Be one of the `n` workers, on a thread of its own: call each task with an `Evaluate`."""
+    def serve(self, index: int, duties: Iterator[Duty]) -> None:
+        """Be one of the `n` workers, on a thread of its own: call each duty with an `Evaluate`."""
 
     def close(self) -> None:
         """Release what is left, once no worker serves."""

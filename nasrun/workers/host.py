@@ -31,7 +31,7 @@ class WorkerHost(Host):
 
     def __init__(self, channel: Connection, packer: Packer) -> None:
         self._channel, self._packer = channel, packer
-        self._datasets: dict[str, tuple[Dataset, Parcel | None]] = recent_datasets()
+        self._datasets = recent_datasets()
 
     def evaluate(self, job: Job) -> Result:
         try:
@@ -81,7 +81,8 @@ class WorkerHost(Host):
             parcel = pickle.loads(path.read_bytes()) if path.exists() else None
             if not path.exists() or (parcel and not parcel.is_current):
                 data = loader()
-                parcel = pack_data(Packer(self._packer.folder / f"{key}.arrays"), data)
+                path.with_suffix(".arrays").mkdir(exist_ok=True)
+                parcel = pack_data(Packer(path.with_suffix(".arrays")), data)
                 self._delete_unused()
                 with replacing(path) as partial:
                     partial.write_bytes(pickle.dumps(parcel))
@@ -100,6 +101,7 @@ class WorkerHost(Host):
             folders = sorted(self._packer.folder.glob("*.arrays"), key=os.path.getmtime)
             for folder in folders[:-_DATASETS_ON_DISK]:
                 if time.time() - folder.stat().st_mtime > _SECONDS_TO_MAP:
+                    folder.with_suffix(".data").unlink()
                     shutil.rmtree(folder)
 
     def _ask(self, epoch: int, objective: float) -> bool:

@@ -9,7 +9,7 @@ import loky
 
 from nasrun.distribution.devices import environments, visible_gpus
 from nasrun.errors import ConfigError
-from nasrun.workers.backend import Task, pack_config
+from nasrun.workers.backend import Duty, pack_config
 from nasrun.workers.jobs import Errand, Job
 from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
 from nasrun.workers.supervisor import Supervisor
@@ -32,14 +32,14 @@ class LocalBackend:
     def make_errand(self, function: Callable[[], Any]) -> Errand:
         return Errand(self._packer.pack(function), "")
 
-    def serve(self, index: int, tasks: Iterator[Task]) -> None:
+    def serve(self, index: int, duties: Iterator[Duty]) -> None:
         environment = self._environments[index]
         supervisor = Supervisor(environment, self._packer.folder, self.n, self._aborted)
         try:
             with contextlib.suppress(OSError):  # the next trial tries again, and gets the error
                 supervisor.start()
-            for task in tasks:
-                task(supervisor.evaluate)
+            for duty in duties:
+                duty(supervisor.evaluate)
                 if not self._aborted.is_set():
                     with contextlib.suppress(OSError):
                         supervisor.replace_if_leaking()

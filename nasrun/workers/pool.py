@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 
 from nasrun.config import ConfigLike, as_mapping
 from nasrun.errors import ConfigError, NasrunError, suggest
-from nasrun.result import EpochHook, Result, kind_of, log_trouble
-from nasrun.workers.backend import Backend, Evaluate, Task
+from nasrun.result import EpochHook, Result, hook_kind, log_trouble
+from nasrun.workers.backend import Backend, Duty, Evaluate
 from nasrun.workers.local import LocalBackend
 
 T = TypeVar("T")
@@ -48,21 +48,21 @@ class Workers:
     ) -> None:
         if n is not None and not (isinstance(n, int) and n >= 1):
             raise ConfigError(f"The number of workers is 1 or more. Received: {n!r}.")
-        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._duties: queue.SimpleQueue[Duty | None] = queue.SimpleQueue()
         self._lock, self._aborted, self._closed = threading.Lock(), threading.Event(), False
         self._backend = self._make_backend(backend, n, cpus, gpus, processes)
         self.n = self._backend.n
         self._threads = [
             threading.Thread(
-                target=self._backend.serve, args=(index, iter(self._tasks.get, None)), daemon=True
+                target=self._backend.serve, args=(index, iter(self._duties.get, None)), daemon=True
             )
             for index in range(self.n)
         ]
         for thread in self._threads:
             thread.start()
-        # It also runs if the pool is dropped, as when a notebook's cell is run again.
-        self._dismiss = weakref.finalize(self, _dismiss, self._tasks, self.n)
-        self._dismiss.atexit = False
+        # For a pool that is dropped, as when a notebook's cell is run again.
+        self._abandon = weakref.finalize(self, _abandon, self._duties, self._threads, self._backend)
+        self._abandon.atexit = False
 
     def submit(self, config: ConfigLike, on_epoch: EpochHook | None = None) -> Future[Result]:
         """Queue an evaluation of the config as it is now. The future raises what `evaluate` would.
@@ -76,8 +76,8 @@ class Workers:
         with self._lock:
             if self._closed:
                 raise NasrunError("These workers are closed.")
-            job = self._backend.make_job(settings, kind_of(on_epoch))
-            self._tasks.put(functools.partial(self._fulfil, future, job, on_epoch))
+            job = self._backend.make_job(settings, hook_kind(on_epoch))
+            self._duties.put(functools.partial(self._fulfil, future, job, on_epoch))
         return future
 
     def close(self, wait: bool = True) -> None:
@@ -88,7 +88,9 @@ class Workers:
             self._aborted.set()
         if was_closed:
             return
-        self._dismiss()
+        self._abandon.detach()
+        for _ in self._threads:
+            self._duties.put(None)
         try:
             for thread in self._threads:
                 thread.join()
@@ -135,9 +137,15 @@ class Workers:
             future.set_result(result)
 
 
-def _dismiss(tasks: queue.SimpleQueue[Task | None], threads: int) -> None:
-    for _ in range(threads):
-        tasks.put(None)
+def _abandon(duties: Any, threads: list[threading.Thread], backend: Backend) -> None:
+    def close() -> None:
+        for thread in threads:
+            thread.join()
+        backend.close()
+
+    for _ in threads:
+        duties.put(None)
+    threading.Thread(target=close, daemon=True).start()
 
 
 def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:
@@ -149,5 +157,5 @@ def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:
     except Exception:  # it cannot be pickled, which `submit` will explain
         return function()
     future: Future[Any] = Future()
-    pool._tasks.put(functools.partial(pool._fulfil, future, errand, None))
+    pool._duties.put(functools.partial(pool._fulfil, future, errand, None))
     return future.result()

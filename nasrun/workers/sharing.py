@@ -114,7 +114,6 @@ class Packer:
         if not path.exists():
             with storage_errors("share data (set TMPDIR to a larger disk) through", path):
                 partial = self.folder / uuid.uuid4().hex
-                self.folder.mkdir(exist_ok=True)
                 array.tofile(partial)
                 partial.replace(path)
         return str(path), 0, array.dtype, array.shape, None

@@ -8,6 +8,7 @@ import keras
 
 from nasrun import internals
 from nasrun.errors import ArchitectureError, ConfigError, describe
+from nasrun.nested import unwrap
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import DeferredLayer, Operation
@@ -52,7 +53,7 @@ def assemble(
     ends = _in_target_order([tensor for node in outputs for tensor in tensors[node]])
     if not ends:
         raise ArchitectureError("No tensor reaches the output.")
-    return keras.Model(_unwrap(sources), _unwrap(ends))
+    return keras.Model(unwrap(sources), unwrap(ends))
 
 
 def _make_fixed_layer(op: DeferredLayer) -> None:
@@ -76,7 +77,3 @@ def _in_target_order(tensors: list[Any]) -> list[Any]:
         else:
             others.append(tensor)
     return [named[place] if place in named else others.pop(0) for place in range(len(tensors))]
-
-
-def _unwrap(tensors: list[Any]) -> Any:
-    return tensors[0] if len(tensors) == 1 else tensors

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from nasrun.errors import ArchitectureError, ConfigError
-from nasrun.nested import map_leaves
+from nasrun.nested import map_leaves, unwrap
 from nasrun.search_spaces.graph.layers import clone_layer, keras_activation
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Operation:
         """Return a tensor, or a list of any number of them."""
         if not inputs:
             raise ArchitectureError(f"No tensor reaches {self}.")
-        return self.layer(inputs[0] if len(inputs) == 1 else inputs)
+        return self.layer(unwrap(inputs))
 
     def __str__(self) -> str:
         return type(self if self.layer is None else self.layer).__name__

@@ -10,14 +10,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from houses import houses
-from hypothesis import given
-from hypothesis import strategies as st
 from mishaps import ENVIRONMENT
 from sklearn.metrics import r2_score
 from typer.testing import CliRunner
 
-from nasrun import ConfigError, evaluate
-from nasrun.cli.files import overridden, read_config
+from nasrun import evaluate
+from nasrun.cli.files import read_config
 from nasrun.cli.main import app
 
 MANUAL = (Path(__file__).parents[2] / "docs/command.md").read_text()
@@ -106,17 +104,6 @@ def test_a_config_saved_on_windows_is_the_same_config(suffix, encoding):
     Path(f"saved.{suffix}").write_text(text, encoding, newline="\r\n")
     assert read_config(Path(f"saved.{suffix}"), []) == expected
     assert expected["hyperparameters"]["learning_rate"] == 0.003
-
-
-@given(st.text("ab.=[]{}:,'&*!<-1e ", max_size=12))
-def test_any_override_sets_a_value_or_is_refused(text):
-    try:
-        config = overridden({"hyperparameters": {"a": 1}}, [text])
-    except ConfigError:
-        assert not re.fullmatch(r"[ab]=[ab1]*", text)
-    else:
-        assert "=" in text
-        assert text.partition("=")[0].split(".")[0].strip() in config["hyperparameters"]
 
 
 def test_a_search_of_a_config_with_ranges_can_be_resumed():

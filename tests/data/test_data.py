@@ -317,3 +317,13 @@ def test_a_broken_augmenter_is_a_config_error():
 
     with pytest.raises(ConfigError, match="augmenter fails"):
         evaluate(config(space=feed_forward(), augment={"func": crop}))
+
+
+def test_an_augmenter_gets_labels_as_class_indices():
+    def relabel(inputs, outputs):
+        return inputs, outputs * 0 + 2
+
+    settings = {"num_epochs": 9, "learning_rate": 0.1}
+    result = evaluate(classifier(augment={"func": relabel}, hyperparameters=settings))
+    assert result.history["acc"][-1] == 1
+    assert result.objective == (classification()[1][1] == 2).mean()

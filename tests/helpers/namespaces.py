@@ -25,4 +25,6 @@ def ray_environment(home):
     """Keep Ray from probing for its address, asking cloud metadata hosts, or sending statistics."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     off = ("ENABLE_WINDOWS_OR_OSX_CLUSTER", "USAGE_STATS_ENABLED", "ENABLE_UV_RUN_RUNTIME_ENV")
-    return {"HOME": str(home), "TUNE_DISABLE_AUTO_INIT": "1"} | {f"RAY_{each}": "0" for each in off}
+    # By default its workers give way to every other process, such as the tests beside them.
+    own = {"HOME": str(home), "TUNE_DISABLE_AUTO_INIT": "1", "RAY_worker_niceness": "0"}
+    return own | {f"RAY_{each}": "0" for each in off}

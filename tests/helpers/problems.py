@@ -112,3 +112,7 @@ class Watched:
 def assert_same_weights(actual, expected, tolerance=1e-5):
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=0)
+
+
+ONE_STEP = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 70, "num_epochs": 1}
+LINEAR = stack(Dense(4, use_bias=False, name="inner"), Dense(1, use_bias=False))

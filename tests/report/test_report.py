@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import types
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from searches import small_problem
 
 from nasrun import search
+from nasrun.report import page
 from nasrun.report.analysis import importances, pareto_front
 
 HOSTILE = "<script>document.title='run'</script>$x^$"
@@ -67,3 +69,17 @@ def test_only_the_choices_that_matter_are_important():
     assert shares.to_dict() == pytest.approx(
         {"decision 0": 0.75, "rate": 0.24, "decision 1": 0}, abs=0.06
     )
+
+
+@pytest.mark.parametrize(
+    ("objective", "value", "names", "expected"),
+    [
+        ("val_acc__max", 0.5, ["loss", "val_loss", "val_accuracy"], "val_accuracy"),
+        ("mine", 7, ["loss", "val_loss", "acc"], "val_loss"),
+        ("mine", 7, ["loss", "acc"], "loss"),
+    ],
+)
+def test_the_curves_are_those_of_the_objective_or_else_a_loss(objective, value, names, expected):
+    history = {name: [0.5 if "acc" in name else 3.0] for name in names}
+    best = types.SimpleNamespace(history=history, best_epoch=1, objective=value)
+    assert page._curve_of(objective, best) == expected

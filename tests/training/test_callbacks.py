@@ -6,6 +6,7 @@ import threading
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from problems import (
     Watched,
     assert_same_weights,
@@ -241,3 +242,23 @@ def test_keras_own_checkpoint_saves_the_best_network_alone(tmp_path):
     settings = {"callbacks": {"ModelCheckpoint": {"save_freq": 2}}}
     with pytest.raises(ConfigError, match="steps_per_epoch"):
         evaluate(config(hyperparameters=settings, log_dir=tmp_path))
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_callback_that_first_uses_the_model_late_and_in_a_graph_sees_its_weights(replicas):
+    class Late(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            if epoch:
+                logs["own"] = r2_score(Y_VALID, self.model.predict(X_VALID, verbose=0))
+                logs["slope"] = tf.function(self.slope)(tf.ones((3, 4)))
+
+        def slope(self, x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = self.model(x)
+            return tf.norm(tape.gradient(y, x))
+
+    settings = {"callbacks": [Late], "replicas": replicas, "num_epochs": 3}
+    history = evaluate(config(hyperparameters=settings)).history
+    assert history["own"][1:] == pytest.approx(history["val_r2"][1:], abs=1e-5)
+    assert history["slope"][1] > 0

@@ -168,15 +168,15 @@ def test_nine_rows_in_batches_of_eight_on_four_replicas(layer):
     fit_like(watch(settings), settings, sgd())
 
 
-@pytest.mark.parametrize("small_product", [0, 10**9], ids=["on threads", "inline"])
-def test_a_network_with_skips_in_either_kind_of_loop(monkeypatch, small_product):
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_network_with_skips_in_either_kind_of_loop(monkeypatch, inline):
     def space(input_shape, output_shape):
         made = DenseSkipCoSpace(input_shape, output_shape, num_layers=3).build()
         sample = made.sample
         made.sample = lambda _: sample([2, 1, 9, 1, 1, 5, 1, 0, 1])
         return made
 
-    monkeypatch.setattr(network, "_SMALL_PRODUCT", small_product)
+    monkeypatch.setattr(network, "_suits_one_thread", lambda *_: inline)
     settings = config(space={"class": space}, hyperparameters=steady())
     fit_like(watch(settings), settings, sgd())
 

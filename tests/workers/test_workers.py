@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import CancelledError
 from pathlib import Path
 
+import keras
 import mishaps
 import numpy as np
 import psutil
@@ -18,6 +19,7 @@ from problems import Dense, config, curves, regression, split, stack
 
 from nasrun import ConfigError, DataError, NasrunError, Workers, evaluate, load_model, machine
 from nasrun.distribution.devices import environments
+from nasrun.search_spaces import operation
 from nasrun.workers import supervisor
 
 
@@ -350,7 +352,7 @@ def test_an_augmenter_may_branch_on_a_tensor(workers):
 
     settings = config(augment={"func": sometimes_flip})
     expected = evaluate(settings).objective
-    assert workers.submit(settings).result().objective == pytest.approx(expected, abs=1e-5)
+    assert workers.submit(settings).result(120).objective == pytest.approx(expected, abs=1e-5)
 
 
 def test_data_that_differs_for_each_trial_does_not_fill_the_disk(workers):
@@ -380,6 +382,17 @@ def test_a_pool_that_is_dropped_ends_its_workers():
     before = set(psutil.Process().children())
     pool = Workers(1)
     wait_until(lambda: set(psutil.Process().children()) - before)
-    threads = pool._threads
+    threads, folder = pool._threads, pool._backend._packer.folder
     del pool
-    wait_until(lambda: not any(thread.is_alive() for thread in threads))
+    wait_until(lambda: not (folder.exists() or any(thread.is_alive() for thread in threads)))
+
+
+def test_a_small_network_may_branch_and_call_functions_on_one_thread(workers):
+    def halve(x):
+        return tf.cond(tf.reduce_sum(x) > 0, lambda: x / 2, lambda: tf.function(tf.divide)(x, 2.0))
+
+    def score(function):
+        space = stack(Dense(3), operation(keras.layers.Lambda)(function, (3,)), Dense(1))
+        return workers.submit(config(space=space)).result(120).objective
+
+    assert score(halve) == pytest.approx(score(lambda x: x / 2), abs=1e-5)

@@ -141,7 +141,8 @@ def _number(cell: Any, spelling: Spelling) -> float:
         raise ValueError("is not a number, like the rest of its column. Correct it, or pass --text")
     if len(set(readings.values())) > 1 and spelling.decimal is None:
         raise ValueError("could be either of two numbers. Name the decimal mark with --decimal")
-    return readings.get(spelling.decimal or "", next(iter(readings.values())))
+    number = readings.get(spelling.decimal or "", next(iter(readings.values())))
+    return number / 100 if "%" in key(cell) else number  # as the workbook behind a CSV has it
 
 
 def _day(cell: Any, spelling: Spelling) -> float:

@@ -52,15 +52,6 @@ class Encoding:
 
     columns: list[Column]
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "Encoding":
-        return cls(
-            [
-                Column(**each | {"spelling": Spelling(**each["spelling"])})
-                for each in record["columns"]
-            ]
-        )
-
     def encode(self, values: pd.DataFrame) -> "EncodedTable":
         """Encode columns that `read_values` has read."""
         features = [each for column in self.columns for each in column.encode(values[column.name])]

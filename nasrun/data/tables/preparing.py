@@ -11,13 +11,13 @@ from nasrun.data.arrays import Array
 from nasrun.data.tables import splitting
 from nasrun.data.tables.cells import MISSING, Kind, Spelling, as_categories, kind_of
 from nasrun.data.tables.encoding import Column, EncodedTable, Encoding, read_values
-from nasrun.data.tables.reading import TableLike, key, read_table
+from nasrun.data.tables.reading import TableLike, read_table
 from nasrun.errors import ConfigError, DataError
 
 TaskName = Literal["regression", "classification"]
 
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES, _FEWEST_ROWS = 10, 1000, 20
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 _NO_LABEL = MISSING - {"none", "-"}  # these two are common names of classes
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|row|no|number|nr)|unnamed: \d+)|.*[a-z]I[dD]")
 
@@ -57,10 +57,13 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
     group, time = options.group, options.time
     named = [target, group, time, *options.text, *options.ignore]
     frame = read_table(source, [name for name in named if name is not None])
-    _refuse_totals(frame)
     kinds = {
         name: kind_of(frame[name]) for name in frame if name == target or name not in options.ignore
     }
+    for name in frame:
+        # Further up among numbers or dates, it is refused as a stray word.
+        is_text = kinds.get(name) == "category"
+        _refuse_totals(frame[name] if is_text else frame[name].tail(5).astype(str))
     kinds |= {target: "number"} if options.task == "regression" else {}
     kinds |= {name: "category" for name in (group, *options.text) if name is not None}
     values, spellings = read_values(frame, kinds, dict.fromkeys(kinds, options.spelling))
@@ -103,10 +106,15 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
     return PreparedTable(task, splits, notes)
 
 
-def _refuse_totals(frame: pd.DataFrame) -> None:
-    for name, cell in frame.iloc[-1].items():
-        if _TOTAL.fullmatch(key(cell)) and (frame[name] == cell).sum() == 1:
-            raise DataError(f"The last row says {cell!r} under {name!r}. Remove the totals.")
+def _refuse_totals(cells: pd.Series) -> None:
+    """Refuse one row of totals, or any of subtotals. A "Total" in many rows is a category."""
+    keys = as_categories(cells)
+    counts = keys.value_counts()
+    for text, count in counts.items():
+        is_subtotal = text.endswith(" total") and text.removesuffix(" total") in counts
+        if is_subtotal or text.startswith("subtotal") or (count == 1 and _TOTAL.fullmatch(text)):
+            place = f"{cells.index.name or 'row'} {cells.index[(keys == text).to_numpy().argmax()]}"
+            raise DataError(f"Column {cells.name!r}, {place}, says {text!r}. Remove the totals.")
 
 
 def _about_splits(targets: list[pd.Series], task: TaskName) -> list[str]:

@@ -52,6 +52,8 @@ def _read(path: Path, wanted: Sequence[str], to_predict: bool) -> pd.DataFrame:
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path)
+        if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+            raise DataError(f"Cannot read {path}. Save it as .xlsx or .csv.")
         is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
         readings = _sheets(path) if is_workbook else _splittings(path)
         keys, fewest = {*map(key, wanted)}, 1 if to_predict else 2

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nasrun.errors import ConfigError, SearchError
-from nasrun.result import Result
+from nasrun.result import SCORED, Result
 
 # Some candidates of a sound space are unbuildable or diverge, so those get the longer rope.
 _SHORT_RUN, _LONG_RUN = 5, 25
@@ -59,7 +59,7 @@ class Budget:
         """Count a trial, and raise if it is one too many of the same failure."""
         self.counts[result.status] += 1
         self._first = self._first or (self.elapsed, self.counts.total())
-        if result.status in ("ok", "pruned"):
+        if result.status in SCORED:
             self._failures = 0
             return
         reason = re.sub(r"_?[\d.,]+", "", f"{result.status} {result.error}")

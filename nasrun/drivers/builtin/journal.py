@@ -1,8 +1,6 @@
 """A search's folder: the finished trials as an Optuna journal and as a table, and the best."""
 
 import contextlib
-import csv
-import io
 import itertools
 import json
 import shutil
@@ -22,7 +20,7 @@ from nasrun.artifacts.files import (
     write_text,
 )
 from nasrun.artifacts.folder import drop_weights
-from nasrun.artifacts.results import SEARCH, TABLE, as_text
+from nasrun.artifacts.results import SEARCH, TABLE, csv_text, trial_folder
 from nasrun.drivers.builtin.candidates import STUDY, quiet_optuna
 from nasrun.errors import ConfigError
 
@@ -77,7 +75,7 @@ class Journal:
         self._write_record()
         write_text(
             self.directory / TABLE,
-            _as_csv([self._row({}).keys(), *(self._row(each).values() for each in facts)]),
+            csv_text([self._row({}).keys(), *(self._row(each).values() for each in facts)]),
         )
         self.drop_leftovers()
         return itertools.count(max(self._started_jobs(), default=-1) + 1)
@@ -97,7 +95,7 @@ class Journal:
             storage_errors("write", self.directory / TABLE),
             (self.directory / TABLE).open("a", encoding="utf-8", newline="") as file,
         ):
-            file.write(_as_csv([self._row(facts).values()]))
+            file.write(csv_text([self._row(facts).values()]))
         self._kept = self._best_of([*before, facts])
         if self.best is facts:
             self._write_record()
@@ -106,7 +104,7 @@ class Journal:
                 drop_weights(self.folder_of(each))
 
     def folder_of(self, facts: dict[str, Any]) -> Path:
-        return self.directory / "trials" / str(facts["job_id"])
+        return trial_folder(self.directory, facts["job_id"])
 
     def table(self) -> Any:
         """Return a DataFrame with the columns of `results.csv`."""
@@ -167,10 +165,3 @@ def _fresh_folder() -> Path:
             folder.mkdir(parents=True)
             break
     return folder
-
-
-def _as_csv(rows: Any) -> str:
-    text = io.StringIO()
-    cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(cells)
-    return text.getvalue()

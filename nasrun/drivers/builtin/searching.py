@@ -29,7 +29,7 @@ from nasrun.workers.pool import Workers, call_with_tensorflow
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nasrun.artifacts.model import TrainedModel
+    from nasrun.artifacts.predicting import TrainedModel
 
 
 @dataclass(frozen=True)

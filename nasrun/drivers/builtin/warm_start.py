@@ -8,7 +8,7 @@ from typing import Any
 
 from nasrun.data.tables.reading import key, read_table
 from nasrun.declaration.points import checked_value
-from nasrun.declaration.ranges import Range, listed_values
+from nasrun.declaration.ranges import Range, choices_of
 from nasrun.description import as_data
 from nasrun.drivers.builtin.algorithms import Parameters
 from nasrun.drivers.distributions import to_parameter
@@ -64,7 +64,7 @@ def _number(cell: str) -> float | None:
 
 def _value(searched: Range, cell: str) -> Any:
     if not hasattr(searched, "lower"):
-        for choice in listed_values(searched, int(searched.size)) or []:
+        for choice in choices_of(searched):
             if str(as_data(choice)).lower() == cell.removeprefix("'").lower():
                 return choice
     return checked_value(searched, math.nan if (number := _number(cell)) is None else number)

@@ -17,7 +17,7 @@ from nasrun.artifacts.folder import open_folder
 from nasrun.artifacts.results import RESULT, write_result
 from nasrun.errors import ClusterError, ConfigError, DataError
 from nasrun.result import EpochHook, Result
-from nasrun.workers.backend import Task
+from nasrun.workers.backend import Duty
 from nasrun.workers.on_ray.shipments import Ending, read_files, write_files
 from nasrun.workers.on_ray.teams import LostError, Request, Team, disband
 from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
@@ -57,9 +57,9 @@ class RayBackend:
         except (ConfigError, DataError) as error:
             return error  # for the future to raise, as with any worker
 
-    def serve(self, index: int, tasks: Iterator[Task]) -> None:
-        for task in tasks:
-            task(self._evaluate)
+    def serve(self, index: int, duties: Iterator[Duty]) -> None:
+        for duty in duties:
+            duty(self._evaluate)
 
     def close(self) -> None:
         disband(self._idle)

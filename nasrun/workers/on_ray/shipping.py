@@ -53,7 +53,8 @@ class Shipper:
     def __init__(self, packer: Packer, processes: int) -> None:
         self._packer, self._processes = packer, processes
         # Ray frees what these forget, once no order refers to it.
-        self._files, self._data = cachetools.LRUCache(_FILES_KEPT), recent_datasets()
+        self._files: cachetools.LRUCache[str, Any] = cachetools.LRUCache(_FILES_KEPT)
+        self._data = recent_datasets()
         grow_gpu_memory()
 
     def order(self, config: dict[str, Any], asks: str) -> Order:

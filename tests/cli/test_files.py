@@ -1,6 +1,7 @@
 """`--set`, on any text."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -60,3 +61,14 @@ def test_any_text_is_applied_or_is_a_config_error(start, pieces):
 def test_odd_yaml_is_a_config_error(text):
     with pytest.raises(ConfigError):
         Config.parse(overridden(usual(), [text]))
+
+
+@given(st.text("ab.=[]{}:,'&*!<-1e ", max_size=12))
+def test_any_override_sets_a_value_or_is_refused(text):
+    try:
+        config = overridden({"hyperparameters": {"a": 1}}, [text])
+    except ConfigError:
+        assert not re.fullmatch(r"[ab]=[ab1]*", text)
+    else:
+        assert "=" in text
+        assert text.partition("=")[0].split(".")[0].strip() in config["hyperparameters"]

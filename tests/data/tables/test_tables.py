@@ -88,6 +88,8 @@ def test_what_is_ambiguous_is_refused_until_it_is_settled(tmp_path, cell, messag
         ("", "is empty"),
         (CLEAN.replace(",FR,", ',"FR,', 1), "line 2, has a stray quote"),
         (CLEAN + ",,,Total,,,99999\n", "Remove the totals"),
+        (CLEAN + ",,,Total,,,99999\n,,,Source: a survey,,,\n", "line 202, says 'total'"),
+        (CLEAN.replace("\n", "\n,,,Subtotal,,,99\n", 2), "line 2, says 'subtotal'"),
         (csv(date_format="%y-%m-%d"), "four-digit years"),
         (
             HOUSES.assign(area=HOUSES.area.astype(object).mask(HOUSES.index < 40, "big")).to_csv(),
@@ -95,7 +97,7 @@ def test_what_is_ambiguous_is_refused_until_it_is_settled(tmp_path, cell, messag
         ),
         (HOUSES[:9].to_csv(index=False), "needs 20 rows"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
@@ -182,3 +184,7 @@ def test_a_row_of_empty_cells_still_gets_a_prediction(tmp_path):
     encoding = prepared(HOUSES[["area", "rooms", "price"]]).splits[0][0].encoding
     areas = encoding.encode_raw(tmp_path / "new.csv").values[:, 0]
     assert areas.tolist() == [50, encoding.columns[0].median, 70]
+
+
+def test_a_percent_sign_means_what_it_does_in_a_workbook():
+    assert as_numbers(pd.Series(["12%", "0,5 %", "7"]), Spelling(",")).tolist() == [0.12, 0.005, 7]

@@ -77,10 +77,8 @@ def test_trials_run_as_here_without_a_shared_disk(nodes):
         extended = workers.submit(longer, lambda epoch, _: asked.append(epoch)).result()
         pruned = workers.submit(config(), lambda epoch, _: True)
         harms = [
-            workers.submit(
-                config(hyperparameters={"callbacks": [Harm(kind)]}, limits={"seconds": 8})
-            )
-            for kind in ("abort", "hang")
+            workers.submit(config(hyperparameters={"callbacks": [Harm(kind)]}, limits=limits))
+            for kind, limits in (("abort", {}), ("hang", {"seconds": 8}))
         ]
         with pytest.raises(ConfigError, match="val_r3"):
             workers.submit(config(objective="val_r3")).result()

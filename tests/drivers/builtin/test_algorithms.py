@@ -132,4 +132,4 @@ def test_a_grid_passes_over_decisions_that_are_not_active():
     depth = problem.add_hyperparameter((1, 8), "depth")
     problem.search_space("nasrun.search_spaces.FeedForwardSpace", num_layers=depth)
     depths = [len(config["arch_seq"]) for config in propose(problem, "grid", 20)]
-    assert depths == [1] * 11 + [2] * 9
+    assert depths == [1] + [2] * 11 + [3] * 8  # the first decision turns slowest
