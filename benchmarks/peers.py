@@ -20,7 +20,7 @@ REQUIREMENTS = {
     ],
     "optuna": ["tensorflow", "keras", "optuna"],
     "keras_tuner": ["tensorflow", "keras", "keras-tuner", "tensorboard"],
-    "nasrun": ["--editable", f"{HERE.parent}[deephyper,ray,smac]"],
+    "nasrun": ["--editable", f"{HERE.parent}[deephyper,ray,smac]", "nilearn"],
     "data": ["plotnine", "scikit-learn"],
 }
 

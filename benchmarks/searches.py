@@ -99,8 +99,8 @@ def time_to(target: float, run: Run) -> float:
 
 def print_table(runs: dict[str, list[Run]], target: float) -> None:
     print(f"Target: {target:.5f}\n")
-    print("| search | seconds to the target, median | for each seed | best score | after seconds | trials a minute "
-          "| peak MB |\n|---|--:|--:|--:|--:|--:|--:|")  # fmt: skip
+    print("| search | seconds to the target, median | for each seed | best score | after seconds "
+          "| trials a minute | peak MB |\n|---|--:|--:|--:|--:|--:|--:|")  # fmt: skip
     for name, own in runs.items():
         times = [min(time_to(target, run), run["seconds"]) for run in own]
         shown = [

@@ -43,9 +43,7 @@ def loop_once(step: Step, inputs: Tensors, records: Types) -> Tensors:
     executor = tf.experimental.function_executor_type
     with executor(_ONE_THREAD):
         traced = _traced_loop(step, inputs, [], records, overlap=1)
-    # A branch or a call inside would wait for another thread, of which there may be none.
-    is_straight = len(traced.graph.as_graph_def().library.function) == 2  # condition and body
-    with executor(_ONE_THREAD if is_straight else ""), internals.without_graph_rewrites():
+    with executor("" if _nests_calls(traced) else _ONE_THREAD), internals.without_graph_rewrites():
         return traced(inputs, [])[1]
 
 
@@ -71,6 +69,8 @@ def loop_inline(step: Step, inputs: Tensors, state: Tensors, records: Types) -> 
     scalar, lists = tf.TensorSpec([], tf.int32), [tf.TensorSpec([], tf.variant)] * len(records)
     function = tf.function(body, autograph=False)
     traced = function.get_concrete_function(scalar, scalar, state, lists, _specs(inputs))
+    if _nests_calls(traced):
+        return loop_on_threads(step, inputs, state, records)
     condition = _is_below_count(*(each.dtype for each in traced.inputs))
 
     def call(inputs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
@@ -97,6 +97,15 @@ def _traced_loop(step: Step, inputs: Tensors, state: Tensors, records: Types, ov
         return state, _stacked(lists, records)
 
     return tf.function(many_steps, autograph=False).get_concrete_function(_specs(inputs), state)
+
+
+def _nests_calls(traced: Any) -> bool:
+    """A branch or a call within another would wait for a second thread, and there may be none."""
+    functions = traced.graph.as_graph_def().library.function
+    options = (
+        each for function in functions for op in function.node_def for each in op.attr.values()
+    )
+    return any(each.func.name or each.list.func for each in options)
 
 
 def _advance(step: Step, inputs: Tensors, index: Any, state: Tensors, lists: Tensors) -> Any:

@@ -1,6 +1,7 @@
 """Reads a column as numbers, dates or categories, however they are spelt."""
 
 import datetime
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ _NUMBERS = {
     )
     for point, group in (".,", ",.")
 }
+# A number that can be read in only one way, with its decimal mark. Most cells are just that.
+_PLAIN = re.compile(r"-?(?![1-9]\d{0,2}[.,]\d{3}(?!\d))(?:0|[1-9]\d*)(?:([.,])\d+)?(?:e[+-]?\d+)?")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?\d{2}(\d{2})?\b.*")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _OTHER_DATE = re.compile(
@@ -41,8 +44,13 @@ class Spelling:
     @classmethod
     def shown_by(cls, columns: Sequence[pd.Series]) -> "Spelling":
         """Return what the cells prove, unless they contradict each other."""
-        points, orders = set(), set()
-        for text in {text for column in columns for text in _texts(column)}:
+        points: set[str] = set()
+        orders = set()
+        for cell in itertools.chain.from_iterable(map(_texts, columns)):
+            if plain := _PLAIN.fullmatch(cell):
+                points.update(plain[1] or "")
+                continue
+            text = key(cell)
             fitting = [point for point, form in _NUMBERS.items() if form.fullmatch(_bare(text))]
             points |= set(fitting) if len(fitting) == 1 else set()
             if date := _DAY_AND_MONTH.fullmatch(text):
@@ -64,7 +72,7 @@ def kind_of(column: pd.Series) -> Kind:
         return "date" if column.dtype.kind == "M" else "number"
     try:
         counts = column.value_counts()
-        kinds = counts.index.map(lambda cell: None if key(cell) in MISSING else _kind_of_cell(cell))
+        kinds = counts.index.map(_kind_of_cell)
         column.unique()
     except TypeError as error:
         raise DataError(f"Column {column.name!r} holds lists or the like. Ignore it.") from error
@@ -105,7 +113,11 @@ def as_categories(column: pd.Series) -> pd.Series:
     return cells.map(lambda cell: "" if pd.isna(cell) else key(whole.get(cell, cell)))
 
 
-def _kind_of_cell(cell: Any) -> Kind:
+def _kind_of_cell(cell: Any) -> Kind | None:
+    if isinstance(cell, str) and _PLAIN.fullmatch(cell):
+        return "number"
+    if key(cell) in MISSING:
+        return None
     if not isinstance(cell, str):
         is_number = isinstance(cell, int | float | np.number) and not isinstance(cell, bool)
         return "date" if isinstance(cell, datetime.date) else "number" if is_number else "category"
@@ -122,13 +134,17 @@ def _mapped(column: pd.Series, read: Any, spelling: Spelling) -> pd.Series:
     values = {}
     for cell in column.dropna().unique():
         try:
-            values[cell] = np.nan if key(cell) in MISSING else read(cell, spelling)
+            values[cell] = read(cell, spelling)
         except (ValueError, TypeError) as error:
             raise _refusal(column, cell, str(error)) from error
     return column.astype(object).map(values)
 
 
 def _number(cell: Any, spelling: Spelling) -> float:
+    if isinstance(cell, str) and _PLAIN.fullmatch(cell):
+        return float(cell.replace(",", "."))
+    if key(cell) in MISSING:
+        return np.nan
     if not isinstance(cell, str):
         return float(cell)
     text = _bare(cell)
@@ -146,7 +162,9 @@ def _number(cell: Any, spelling: Spelling) -> float:
 
 
 def _day(cell: Any, spelling: Spelling) -> float:
-    if _kind_of_cell(cell) != "date":
+    if (kind := _kind_of_cell(cell)) is None:
+        return np.nan
+    if kind != "date":
         raise ValueError("is not a date, like the rest of its column. Correct it, or pass --text")
     day_first = False
     if isinstance(cell, str) and (date := _DAY_AND_MONTH.fullmatch(key(cell))):
@@ -166,12 +184,12 @@ def _bare(text: str) -> str:
 
 def _texts(column: pd.Series) -> list[str]:
     cells = [] if column.dtype.kind in "biufM" else column.dropna().unique()
-    return [key(cell) for cell in cells if isinstance(cell, str)]
+    return [cell for cell in cells if isinstance(cell, str)]
 
 
 def _refuse_short_years_in_front(column: pd.Series) -> None:
     """In 20-01-27, the year may stand at either end. A year varies less than a day does."""
-    dates = [re.match(r"(\d\d)\W(\d\d)\W(\d\d)\b", text) for text in _texts(column)]
+    dates = [re.match(r"(\d\d)\W(\d\d)\W(\d\d)\b", key(text)) for text in _texts(column)]
     fields = np.array([date.groups() for date in dates if date], int).reshape(-1, 3).T
     could_lead = fields.size and fields[1].max() <= 12 and fields[2].max() <= 31
     if could_lead and len(set(fields[0])) < len(set(fields[2])):

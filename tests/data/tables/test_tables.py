@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nasrun import DataError, problem_from_table
-from nasrun.data.tables.cells import Spelling, as_numbers
+from nasrun.data.tables.cells import Spelling, as_numbers, kind_of
 from nasrun.data.tables.preparing import TableOptions, prepare_table
 
 HOUSES = houses()
@@ -188,3 +188,16 @@ def test_a_row_of_empty_cells_still_gets_a_prediction(tmp_path):
 
 def test_a_percent_sign_means_what_it_does_in_a_workbook():
     assert as_numbers(pd.Series(["12%", "0,5 %", "7"]), Spelling(",")).tolist() == [0.12, 0.005, 7]
+
+
+@given(st.text("0123.,-e", min_size=1, max_size=9), st.sampled_from([None, ".", ","]))
+def test_the_quick_way_reads_a_number_as_the_slow_way_does(text, decimal):
+    def reading(cell):
+        column = pd.Series([cell], dtype=object)
+        try:
+            number = as_numbers(column, Spelling(decimal)).item()
+        except DataError:
+            number = None
+        return repr(number), kind_of(column), Spelling.shown_by([column])
+
+    assert reading(text) == reading(f" {text}")  # a space keeps it off the quick way
