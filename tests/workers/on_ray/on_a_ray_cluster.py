@@ -33,7 +33,8 @@ def test_nasrun_never_starts_ray():
 
 @pytest.fixture(scope="module")
 def nodes():
-    return on_ray.start_cluster(2, 1)
+    yield on_ray.start_cluster(2, 1)
+    ray.shutdown()  # before the cluster does, or Ray may end this process with an error
 
 
 def node_files(node, pattern):
