@@ -66,6 +66,11 @@ def draw_arch_seq(space: Any, request: Request) -> list[int]:
     return [rng.randint(*bounds) for bounds in space.choices()]
 
 
+def build_and_sample(cls: type, request: Request) -> None:
+    space = build_space(cls, request)
+    space.sample(draw_arch_seq(space, request))
+
+
 def declare(
     problem: Any, space: Any, request: Request, loader: Any = arrays, pick: str = ""
 ) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from serving import Request, Timed, in_pool, serve
 from spaces import find_space
-from tasks import arrays, build_space, config_of, draw_arch_seq, score_of
+from tasks import arrays, build_and_sample, config_of, score_of
 
 _MOST_REPLICAS = 4
 
@@ -49,12 +49,7 @@ def evaluate(request: Request) -> Timed:
 
 def sample(request: Request) -> Timed:
     cls = space_class(request)
-
-    def timed() -> None:
-        space = build_space(cls, request)
-        space.sample(draw_arch_seq(space, request))
-
-    return timed
+    return functools.partial(build_and_sample, cls, request)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import workloads
 from dense_skip import OPTIONS
 from serving import Request, Timed, serve, several
 from spaces import find_space
-from tasks import arrays, build_space, config_of, declare, draw_arch_seq, score_of
+from tasks import arrays, build_and_sample, config_of, declare, score_of
 
 import nasrun
 
@@ -88,12 +88,7 @@ def drive(request: Request) -> Timed:
 
 def sample(request: Request) -> Timed:
     cls = space_class(request)
-
-    def timed() -> None:
-        space = build_space(cls, request)
-        space.sample(draw_arch_seq(space, request))
-
-    return timed
+    return functools.partial(build_and_sample, cls, request)
 
 
 def predict(request: Request) -> Timed:

@@ -58,9 +58,8 @@ class Hooks:
         self._shows_model = not all(type(callback) in _LIGHT for callback in callbacks)
         if self._shows_model:
             network.weights.copy_to_model()
-            if (
-                network.replicas.local_count > 1
-            ):  # from inside one replica, it would miss the others
+            # Begun from inside one replica, the lending would miss the others.
+            if network.replicas.local_count > 1:
                 network.weights.lend()
             with network.sandbox:
                 _compile(network)
