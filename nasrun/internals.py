@@ -139,6 +139,32 @@ def forget_custom_gradients(graph: tf.Graph) -> None:
                     ops._gradient_registry._registry.pop(name, None)
 
 
+def has_inner_functions(graph: tf.Graph) -> bool:
+    """Return whether a graph branches, loops or calls, without the cost of serialising it."""
+    return bool(graph._functions)
+
+
+def has_random_ops(function: Any) -> bool:
+    """Return whether a traced function holds an op that counts on from a seed."""
+    graph = function.graph.as_graph_def()
+    inner = [node for each in graph.library.function for node in each.node_def]
+    return any("seed2" in node.attr for node in [*graph.node, *inner])
+
+
+def pipeline_functions(dataset: tf.data.Dataset) -> list[Any]:
+    """Return the traced functions of every stage of a dataset."""
+    own = [each.function for each in dataset._functions()]
+    return own + [each for earlier in dataset._inputs() for each in pipeline_functions(earlier)]
+
+
+def never_ends(dataset: tf.data.Dataset) -> bool:
+    """Return whether a dataset is endless, also behind a stage like `filter`, which hides that."""
+    count, earlier = dataset.cardinality(), dataset._inputs()
+    if count != tf.data.UNKNOWN_CARDINALITY or type(dataset).__name__.startswith("_Take"):
+        return bool(count == tf.data.INFINITE_CARDINALITY)
+    return len(earlier) == 1 and never_ends(earlier[0])
+
+
 def with_graph_control_flow(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a function whose `if` and `for` work on tensors, as they do inside `tf.data`."""
     autograph = tf.__internal__.autograph

@@ -101,6 +101,8 @@ def _traced_loop(step: Step, inputs: Tensors, state: Tensors, records: Types, ov
 
 def _nests_calls(traced: Any) -> bool:
     """A branch or a call within another would wait for a second thread, and there may be none."""
+    if not internals.has_inner_functions(traced.graph):
+        return False
     functions = traced.graph.as_graph_def().library.function
     options = (
         each for function in functions for op in function.node_def for each in op.attr.values()

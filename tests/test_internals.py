@@ -213,3 +213,24 @@ def test_each_call_of_a_layer_can_be_intercepted():
     with internals.intercepting_calls(model, lambda layer, x, **options: x + layer.units):
         assert model(np.zeros((1, 1))) == 1
     assert model(np.zeros((1, 1))) == 0
+
+
+def test_a_graph_tells_of_its_branches_and_its_random_ops():
+    def traced(function):
+        return tf.function(function, autograph=False).get_concrete_function(tf.constant(1.0))
+
+    plain, branching = traced(tf.abs), traced(lambda x: tf.cond(x > 0, draw, lambda: x))
+    assert [internals.has_inner_functions(each.graph) for each in (plain, branching)] == [0, 1]
+    assert [internals.has_random_ops(each) for each in (plain, branching)] == [0, 1]
+
+
+def draw(*_):
+    return tf.random.uniform([])
+
+
+def test_the_stages_of_a_pipeline_can_be_walked():
+    endless = tf.data.Dataset.range(3).map(draw).repeat().filter(tf.math.is_finite)
+    functions = internals.pipeline_functions(endless)
+    assert [internals.has_random_ops(each) for each in functions] == [False, True]
+    ending = endless.take(2), endless.take_while(tf.math.is_nan)
+    assert [internals.never_ends(each) for each in (endless, *ending)] == [True, False, False]

@@ -1,5 +1,6 @@
 """A `tf.data.Dataset` as a stream."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from nasrun import internals
 from nasrun.data.arrays import rows_per_block
 from nasrun.errors import DataError
 
@@ -18,14 +20,18 @@ class PipelineStream:
 
     def __init__(self, dataset: tf.data.Dataset, split: str, batched: bool | None) -> None:
         self.name = f"The {split} dataset"
-        if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        if internals.never_ends(dataset):
             raise DataError(f"{self.name} never ends. Leave out repeat(): one pass is one epoch.")
         self._blocks = in_blocks(
             dataset, self._holds_batches(dataset) if batched is None else batched
         )
+        self._is_random = any(map(internals.has_random_ops, internals.pipeline_functions(dataset)))
 
     def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
         yield from self._blocks.as_numpy_iterator()
+
+    def for_one_trial(self) -> "PipelineStream | _UnbrokenStream":
+        return _UnbrokenStream(self.name, self._blocks) if self._is_random else self
 
     def _holds_batches(self, dataset: tf.data.Dataset) -> bool:
         shapes = [spec.shape for spec in tf.nest.flatten(dataset.element_spec)]
@@ -39,6 +45,23 @@ class PipelineStream:
             "could be examples or batches. Set the hyperparameter batch: True if nasrun is to batch"
             " them, and False if they are batches."
         )
+
+
+class _UnbrokenStream:
+    """Makes every pass with one iterator. A new one would draw the same random numbers again."""
+
+    def __init__(self, name: str, blocks: tf.data.Dataset) -> None:
+        self.name, self._passes = name, blocks.enumerate().repeat()
+        self._next_pass: tuple[list[Any], Iterator[Any]] | None = None
+
+    def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
+        begun, iterator = self._next_pass or ([], self._passes.as_numpy_iterator())
+        self._next_pass = None  # after a pass that is left midway, the next one starts afresh
+        for count, (place, block) in enumerate(itertools.chain(begun, iterator)):
+            if place < count:
+                self._next_pass = [(place, block)], iterator
+                return
+            yield block
 
 
 def in_blocks(dataset: tf.data.Dataset, batched: bool, prefetch: int = 2) -> tf.data.Dataset:

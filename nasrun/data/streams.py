@@ -1,5 +1,6 @@
 """Data that is read anew each epoch, and never held in memory as a whole."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,6 +9,7 @@ import numpy as np
 from nasrun.data.arrays import check_finite
 from nasrun.data.blocks import ArraySplit, Block, read_block
 from nasrun.data.parts import WHOLE, Part
+from nasrun.data.pipelines import PipelineStream
 from nasrun.data.sources import Examples, Order, Source, rechunk
 from nasrun.errors import DataError, NasrunError, describe
 from nasrun.sandbox import Sandbox
@@ -92,7 +94,10 @@ class StreamSplit:
         self.rows, self.row_size = rows, sum(array.values[0].size for array in block.arrays)
 
     def source(self, order: Order, batch: int) -> Source:
-        return _StreamSource(self, order.seed, order.shuffles)
+        own = copy.copy(self)
+        if isinstance(self._stream, PipelineStream):
+            own._stream = self._stream.for_one_trial()
+        return _StreamSource(own, order.seed, order.shuffles)
 
     def in_memory(self) -> ArraySplit:
         """Read the stream once, into arrays."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from nasrun import internals
 from nasrun.data.pipelines import in_blocks
 from nasrun.errors import DataError
 
@@ -125,7 +126,7 @@ class TFRecords:
         )
         records = groups if self._parses_batches else groups.unbatch()
         parse = tf.function(self._parse).get_concrete_function(records.element_spec)
-        self._is_random = _has_random_ops(parse)
+        self._is_random = internals.has_random_ops(parse)
         worth_threads = (self._parses_batches or group < _FEW_RECORDS) and not self._is_random
         parsed = records.map(self._parse, self._parallel_reads if worth_threads else None)
         options = tf.data.Options()  # tuning and rewriting would be done again for each epoch
@@ -170,9 +171,3 @@ class TFRecords:
                 tf.data.TFRecordDataset(path, self._compression).reduce(0, lambda count, _: count)
             except tf.errors.DataLossError as error:
                 raise DataError(f"{path} is corrupt. {error.message}") from error
-
-
-def _has_random_ops(function: Any) -> bool:
-    graph = function.graph.as_graph_def()
-    inner = [node for each in graph.library.function for node in each.node_def]
-    return any("seed2" in node.attr for node in [*graph.node, *inner])

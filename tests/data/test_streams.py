@@ -217,6 +217,17 @@ def test_a_corrupt_or_compressed_file_is_named(tmp_path):
         TFRecords(tmp_path / "test_*", print)
 
 
+def hiding_its_length(rows):
+    return rows.repeat().filter(lambda x, y: True).batch(4)
+
+
+def test_an_endless_pipeline_that_is_cut_short_is_accepted():
+    train, valid = regression()
+    rows = hiding_its_length(tf.data.Dataset.from_tensor_slices(train)).unbatch().take(70)
+    keys = {"hyperparameters": {"shuffle_data": False}}
+    assert curves(evaluate(config((rows, valid), **keys))) == curves(evaluate(config(**keys)))
+
+
 def with_nan():
     data = regression()
     data[0][0][66, 2] = np.nan
@@ -230,6 +241,7 @@ def with_nan():
         (lambda: as_datasets(with_nan()), "x_train, column 2, row 66 is nan"),
         (lambda: as_generators(with_nan()), "x_train.*column 2, row 66 is nan"),
         (lambda: as_datasets(regression(), lambda each: each.repeat()), "never ends"),
+        (lambda: as_datasets(regression(), hiding_its_length), "never ends"),
         (lambda: as_datasets(regression(), lambda each: each.take(0)), "gave 0 rows"),
         (
             lambda: as_datasets(regression(), lambda each: each.batch(5, True)),
@@ -292,4 +304,22 @@ def test_a_parser_with_random_ops_draws_anew_each_epoch_and_follows_the_seed(tmp
     )
     losses = evaluate(settings).history["loss"]
     assert losses[0] != losses[1]
+    assert evaluate(settings).history["loss"] == losses
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_pipelines_own_random_ops_draw_anew_each_epoch_and_alike_in_each_trial():
+    train, valid = regression()
+
+    def load():
+        rows = tf.data.Dataset.from_tensor_slices(train)
+        return rows.map(lambda x, y: (x + tf.random.normal([4], dtype=x.dtype), y)), valid
+
+    settings = config(
+        load_data={"func": load},
+        space=stack(Dense(1, trainable=False)),
+        hyperparameters={"shuffle_data": False, "num_epochs": 4},
+    )
+    losses = evaluate(settings).history["loss"]
+    assert len(set(losses)) == 4
     assert evaluate(settings).history["loss"] == losses
