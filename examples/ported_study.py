@@ -63,10 +63,7 @@ def declare(outputs):
         callbacks={"EarlyStopping": {"monitor": "val_loss", "mode": "min"}},
     )
     loss = problem.add_hyperparameter(["categorical_crossentropy", "mse"], "loss")
-    if outputs == 2:
-        problem.loss(loss, loss_weights={"output_0": 1.0, "output_1": 0.5})
-    else:
-        problem.loss(loss, class_weights={0: 1.0, 1: 2.0})
+    problem.loss(loss, class_weights={0: 1.0, 1: 2.0} if outputs == 1 else None)
     problem.metrics({"output_0": ["acc"]} if outputs == 2 else ["acc"])
     problem.objective("val_output_0_acc__max" if outputs == 2 else "val_acc__max")
     return problem

@@ -1,10 +1,11 @@
 """From a history to one number: the objective's grammar, and the penalties for failure."""
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from nasrun.config import Penalty
 from nasrun.errors import ConfigError, suggest
@@ -63,6 +64,7 @@ class CallableObjective:
     """A user's function of the history."""
 
     function: Callable[[History], float]
+    records: Records
     record = None
     picks_extreme = False
 
@@ -80,12 +82,26 @@ class CallableObjective:
             for key, item in history.items()
         }
         try:
-            return float(self.function(own))
+            return float(self.function(_AnySpelling(own, self.records)))
         except KeyError as error:
             raise ConfigError(
                 f"The objective {name_of(self.function)} reads {error}, which is not in the "
                 f"history. {suggest(error.args[0], history, 'Recorded')}"
             ) from error
+
+
+class _AnySpelling(dict[str, Any]):
+    """A history in which `val_acc` finds `val_accuracy`."""
+
+    def __init__(self, history: History, records: Records) -> None:
+        super().__init__(history)
+        self._records = records
+
+    def __missing__(self, key: str) -> Any:
+        with contextlib.suppress(ConfigError):
+            if (name := self._records.find(str(key), "").name) in self:
+                return self[name]
+        raise KeyError(key)
 
 
 def _is_series(key: str, item: object) -> bool:
@@ -105,7 +121,7 @@ def parse_objective(objective: str | Callable[[History], float], records: Record
     """Return the objective that a config names, refusing one that would reward the worst."""
     if callable(objective):
         Keywords({}).bind(objective, {}, positional=1)
-        return CallableObjective(objective)
+        return CallableObjective(objective, records)
     match = _GRAMMAR.fullmatch(objective)
     if match is None:
         raise ConfigError(

@@ -64,7 +64,7 @@ class Problem:
         self._constraints: list[Any] = []
         self._searched: Searched | None = None
 
-    def load_data(self, func: Function, /, **kwargs: Any) -> None:
+    def load_data(self, func: Function, **kwargs: Any) -> None:
         """Declare the loader. It returns `(x_train, y_train), (x_valid, y_valid)`."""
         self._declare(load_data={"func": func, "kwargs": kwargs})
 
@@ -72,11 +72,11 @@ class Problem:
         """Declare the space: a class, or a function of the input and output shapes."""
         self._declare(search_space={"class": cls, "kwargs": kwargs})
 
-    def preprocessing(self, func: Function, /, **kwargs: Any) -> None:
+    def preprocessing(self, func: Function, **kwargs: Any) -> None:
         """Declare a function that returns a scikit-learn transformer, such as `stdscaler`."""
         self._declare(preprocessing={"func": func, "kwargs": kwargs})
 
-    def augment(self, func: Function, /, **kwargs: Any) -> None:
+    def augment(self, func: Function, **kwargs: Any) -> None:
         """Declare `func(inputs, outputs)`, which maps one training example in TensorFlow ops."""
         self._declare(augment={"func": func, "kwargs": kwargs})
 

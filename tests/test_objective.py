@@ -28,6 +28,8 @@ IMPROVES = {"val_accuracy": max, "val_r2": max, "val_mse": min, "loss": min}
 )
 def test_any_spelling_finds_the_recorded_metric(spelling, name):
     assert RECORDS.find(spelling, "It is").name == name
+    function = parse_objective(lambda history: history[spelling][-1], RECORDS)
+    assert function.value({name: [3, 5, 7]}, epoch=1) == 5
 
 
 @pytest.mark.parametrize(

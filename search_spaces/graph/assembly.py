@@ -20,7 +20,7 @@ class Input(Operation):
     def __init__(self, shape: tuple[int, ...], batch_size: int | None, name: str) -> None:
         self.shape, self.batch_size, self.name = shape, batch_size, name
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         return keras.Input(self.shape, self.batch_size, name=self.name)
 
     def __str__(self) -> str:
@@ -32,7 +32,6 @@ def assemble(
     inputs: Sequence[Node],
     outputs: Sequence[Node],
     operation_of: Callable[[Node], Operation],
-    seed: int | None,
 ) -> keras.Model:
     """Apply the operation of each node that the outputs depend on."""
     if any(node not in graph.inputs for node in outputs):
@@ -42,9 +41,7 @@ def assemble(
         op = operation_of(node)
         if isinstance(node, ConstantNode) and isinstance(op, DeferredLayer):
             _make_fixed_layer(op)
-        made = op(
-            [tensor for source in graph.inputs[node] for tensor in tensors[source]], seed=seed
-        )
+        made = op([tensor for source in graph.inputs[node] for tensor in tensors[source]])
         tensors[node] = [tensor for tensor in keras.tree.flatten(made) if tensor is not None]
         for tensor in tensors[node]:
             if any(size is not None and size < 1 for size in tensor.shape):

@@ -23,7 +23,7 @@ class Operation:
 
     Example:
         >>> class Halve(Operation):
-        ...     def __call__(self, inputs, **kwargs):
+        ...     def __call__(self, inputs):
         ...         return keras.layers.Dense(inputs[0].shape[-1] // 2)(inputs[0])
     """
 
@@ -35,7 +35,7 @@ class Operation:
     def init(self, node: "Node") -> None:
         """Run when this operation is set on, or chosen for, `node`. It may add edges."""
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         """Return a tensor, or a list of any number of them."""
         if not inputs:
             raise ArchitectureError(f"No tensor reaches {self}.")
@@ -56,7 +56,7 @@ class DeferredLayer(Operation):
             args, options = map_leaves(keras_activation, (self.args, self.kwargs))
             self.layer = self.cls(*args, **options)
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         self.make()
         return super().__call__(inputs)
 
@@ -80,14 +80,14 @@ def operation(cls: type) -> Callable[..., Operation]:
 class Identity(Operation):
     """Pass the input on."""
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         return inputs
 
 
 class Zero(Operation):
     """Give no tensor."""
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         return []
 
 
@@ -97,7 +97,7 @@ class Tensor(Operation):
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         return self.tensor
 
 
@@ -119,7 +119,7 @@ class Connect(Linked):
     def __init__(self, search_space: "SearchSpace", source_node: "Node | Sequence[Node]") -> None:
         super().__init__(search_space, source_node)
 
-    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
+    def __call__(self, inputs: list[Any]) -> Any:
         return inputs
 
 

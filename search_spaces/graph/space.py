@@ -3,6 +3,7 @@
 import contextvars
 import math
 import os
+import types
 import zlib
 from collections.abc import Sequence
 from typing import Any, Self
@@ -156,7 +157,7 @@ class SearchSpace:
         finally:
             _sampled.reset(token)
         try:
-            return assemble(graph, self.input_nodes, self._outputs(graph), operation_of, self.seed)
+            return assemble(graph, self.input_nodes, self._outputs(graph), operation_of)
         except (NasrunError, MemoryError):
             raise
         except Exception as error:
@@ -164,6 +165,8 @@ class SearchSpace:
                 raise ConfigError(
                     "An operation applies a `tf` op to a symbolic tensor. Use keras.ops instead."
                 ) from error
+            if _is_a_slip(error):
+                raise ConfigError(f"An operation has a mistake. {describe(error)}") from error
             raise ArchitectureError(describe(error)) from error
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -216,6 +219,14 @@ def outline(space: SearchSpace) -> str:
     nodes = [getattr(node, "ops", [getattr(node, "op", None)]) for node in space.nodes]
     checksum = zlib.crc32(repr([[*map(words, ops)] for ops in nodes]).encode())
     return f"{space.num_nodes} decisions with checksum {checksum:08x}"
+
+
+def _is_a_slip(error: Exception) -> bool:
+    """Return whether an error lies in an operation's code, whatever the shapes are."""
+    if isinstance(error, AttributeError):
+        owners = (Operation, Node, SearchSpace, keras.KerasTensor, types.ModuleType)
+        return isinstance(error.obj, owners)
+    return isinstance(error, NameError | ImportError) and not isinstance(error, UnboundLocalError)
 
 
 def _choose(op: Operation, node: Node) -> None:

@@ -209,6 +209,24 @@ def test_mistakes_in_a_space_are_named():
         SupervisedRegAutoEncoderSpace((8,), (1,))
 
 
+@pytest.mark.parametrize(
+    ("apply", "error"),
+    [
+        (lambda op, inputs: inputs[0].get_shape(), ConfigError),
+        (lambda op, inputs: op._layer(inputs), ConfigError),
+        (lambda op, inputs: keras.layers.Dence(1), ConfigError),
+        (lambda op, inputs: inputs[1], ArchitectureError),
+    ],
+)
+def test_a_slip_in_an_operations_code_is_not_blamed_on_the_candidate(apply, error):
+    class Own(Operation):
+        def __call__(self, inputs, train=None):
+            return apply(self, inputs)
+
+    with pytest.raises(error, match=r"AttributeError|IndexError"):
+        stack(Own())["class"]((4,), (1,)).sample([])
+
+
 def test_tabular_spaces_take_several_inputs_and_outputs():
     space = DenseSkipCoSpace([(2,), (3,)], [(1,), (4,)], regression=[True, False], num_layers=1)
     model = space.build().sample([0, 0])
