@@ -8,6 +8,7 @@ import numpy as np
 from nasrun.data.tables.cells import Spelling
 from nasrun.data.tables.preparing import PreparedTable, TableOptions, TaskName, prepare_table
 from nasrun.data.tables.reading import TableLike
+from nasrun.declaration.ranges import make_range
 from nasrun.problem import Problem
 
 if TYPE_CHECKING:
@@ -34,8 +35,9 @@ class TableProblem(Problem):
         self.search_space(
             "nasrun.search_spaces.DenseSkipCoSpace", regression=regression, num_layers=5
         )
-        self.add_hyperparameter((3e-4, 1e-2, "log-uniform"), "learning_rate")
         self.hyperparameters(
+            # Not added by name, so that a user's own value replaces it.
+            learning_rate=make_range((3e-4, 1e-2, "log-uniform"), "learning_rate", None),
             batch_size=int(np.clip(2 ** int(np.log2(len(train[1]) / 32)), 16, 256)),
             num_epochs=60,
             callbacks={
@@ -95,6 +97,7 @@ def problem_from_table(
         task: `regression` or `classification`. By default, text and up to ten different whole
             numbers are classes.
         group: A column whose equal rows must stay in one split. It is not used to predict.
+            By default, one that is named like `customer_id` and has over 20 values that repeat.
         time: A column to split by, so that the latest rows are the test.
         text: Columns that hold categories, although they look like numbers or dates.
         ignore: Columns not to use.

@@ -17,9 +17,13 @@ from nasrun.errors import ConfigError, DataError
 TaskName = Literal["regression", "classification"]
 
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES, _FEWEST_ROWS = 10, 1000, 20
+_FEWEST_GROUPS = 20
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 _NO_LABEL = MISSING - {"none", "-"}  # these two are common names of classes
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|key|row|no|number|nr)|unnamed: \d+)|.*[a-z]I[dD]")
+_OWNER_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
+_ID_NAME = re.compile(
+    rf"{_OWNER_NAME.pattern}|(?i:(.*[\W_])?(index|key|row|no|number|nr)|unnamed: \d+)"
+)
 
 
 @dataclass(frozen=True)
@@ -65,12 +69,17 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
         is_text = kinds.get(name) == "category"
         _refuse_totals(frame[name] if is_text else frame[name].tail(5).astype(str))
     kinds |= {target: "number"} if options.task == "regression" else {}
+    if not (group or time):
+        others = [name for name in kinds if name not in (target, *options.text)]
+        group = _repeated_id(frame[others])
     kinds |= {name: "category" for name in (group, *options.text) if name is not None}
     values, spellings = read_values(frame, kinds, dict.fromkeys(kinds, options.spelling))
     y, task = _target(frame[target], values[target], kinds[target], options.task)
     notes = [
         f"{target} is a {task}" + ("." if task == "regression" else f" with {y.nunique()} classes.")
     ]
+    if group:
+        notes.append(f"Rows with the same {group} stay in one split, and it is no feature.")
     if unknown := int(y.isna().sum()):
         notes.append(f"Left out {unknown:,} rows without a {target}.")
     values, y = values[y.notna()], y.dropna()
@@ -115,6 +124,21 @@ def _refuse_totals(cells: pd.Series) -> None:
         if is_subtotal or text.startswith("subtotal") or (count == 1 and _TOTAL.fullmatch(text)):
             place = f"{cells.index.name or 'row'} {cells.index[(keys == text).to_numpy().argmax()]}"
             raise DataError(f"Column {cells.name!r}, {place}, says {text!r}. Remove the totals.")
+
+
+def _repeated_id(frame: pd.DataFrame) -> str | None:
+    """Return the column that says whose rows they are. A network could learn each by heart."""
+    names = [
+        name
+        for name in filter(_OWNER_NAME.fullmatch, frame)
+        if _FEWEST_GROUPS < as_categories(frame[name]).nunique() <= 0.9 * len(frame)
+    ]
+    if len(names) > 1:
+        raise DataError(
+            f"The ids in {' and '.join(names)} repeat. Pass --group for the one that will be new "
+            "in the rows to predict, or --text for each whose values will all be known."
+        )
+    return names[0] if names else None
 
 
 def _about_splits(targets: list[pd.Series], task: TaskName) -> list[str]:

@@ -201,3 +201,21 @@ def test_the_quick_way_reads_a_number_as_the_slow_way_does(text, decimal):
         return repr(number), kind_of(column), Spelling.shown_by([column])
 
     assert reading(text) == reading(f" {text}")  # a space keeps it off the quick way
+
+
+def test_rows_with_a_repeated_id_stay_together_unless_it_is_named_as_text():
+    people = np.arange(400) // 8
+    visits = houses(400).assign(area=people + np.arange(400) / 1000, PatientID=people)
+    seen = [set(x.values[:, 0].astype(int)) for x, _ in prepared(visits).splits]
+    assert sum(map(len, seen)) == 50
+    widths = [prepared(visits, text=text).splits[0][0].shape[1] for text in ([], ["PatientID"])]
+    assert widths[1] - widths[0] == 50
+    with pytest.raises(DataError, match="PatientID and ward_id repeat"):
+        prepared(visits.assign(ward_id=np.arange(400) % 30))
+
+
+def test_a_tables_searched_rate_can_be_fixed():
+    problem = problem_from_table(HOUSES, "price")
+    assert problem.hyperparameter_names == ["learning_rate"]
+    problem.hyperparameters(learning_rate=0.5)
+    assert problem.gen_config()["hyperparameters"]["learning_rate"] == 0.5
