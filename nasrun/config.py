@@ -3,6 +3,7 @@
 import contextlib
 import math
 import pkgutil
+import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self, get_args
@@ -348,3 +349,8 @@ def _explain(error: Mapping[str, Any]) -> str:
     if path[-1] in Hyperparameters.keys() and section is Config:
         return f"The key {path[-1]!r} belongs under 'hyperparameters'."
     return f"The config has an unknown key, {_dotted(path)!r}. {suggest(path[-1], section.keys())}"
+
+
+def draw_seed() -> int:
+    """Return a seed for a config that has none. It leaves the global random state alone."""
+    return secrets.randbelow(2**31)

@@ -1,14 +1,13 @@
 """One evaluation: from a config to a result."""
 
 import contextlib
-import secrets
 import time
 
 import numpy as np
 
 from nasrun.arch_seq import to_indices
 from nasrun.artifacts.folder import TrialFolder, open_folder
-from nasrun.config import Config, ConfigLike
+from nasrun.config import Config, ConfigLike, draw_seed
 from nasrun.data.dataset import TEST, Dataset
 from nasrun.data.loading import Loader
 from nasrun.distribution.multi_worker import choose_ranks
@@ -82,7 +81,7 @@ def _pipeline(
 ) -> Result:
     started = time.perf_counter()
     check_same_config(ranks, settings)
-    drawn = folder.stored.get("seed", secrets.randbelow(2**31))
+    drawn = folder.stored.get("seed", draw_seed())
     seed = ranks.from_chief(lambda: drawn if settings.seed is None else settings.seed)
     replicas = choose_replicas(settings.hyperparameters.replicas, ranks)
     with Sandbox(seed):

@@ -27,6 +27,7 @@ def import_quietly(name: str) -> Any:
                 _import_keras_without_sklearn()
         return importlib.import_module(name)
     finally:
+        gc.freeze()  # or the collector would walk them again and again, for seconds at the exit
         gc.enable()
         os.dup2(original, 2)
         os.close(original)

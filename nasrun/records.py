@@ -49,6 +49,11 @@ def canonical(spelling: str) -> str:
     return _CANONICAL.get(spelling, spelling)
 
 
+def input_name(index: int) -> str:
+    """Return the name by which layers, augmenters and stored files refer to an input."""
+    return f"input_{index}"
+
+
 def output_name(index: int) -> str:
     """Return the name by which settings and layers refer to an output."""
     return f"output_{index}"

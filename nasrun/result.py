@@ -1,6 +1,7 @@
 """What an evaluation returns."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,12 +67,22 @@ class Result:
     directory: Path | None = None
     """The trial's folder, if it has one."""
 
+    @property
+    def epochs(self) -> int:
+        """The number of epochs that were trained."""
+        return len(self.history.get("loss", []))
+
 
 def log_trouble(result: Result) -> None:
     """Warn through the `nasrun` logger if anything went wrong."""
     if result.error:
         logger = logging.getLogger("nasrun")
         logger.warning("%s, arch_seq %s: %s", result.status, result.arch_seq, result.error)
+
+
+def failure_cause(status: str, error: object) -> str:
+    """Return what failures of one kind have in common: their words, without the numbers."""
+    return re.sub(r"_?[\d.,]+", "", f"{status} {error}")
 
 
 def hook_kind(on_epoch: EpochHook | None) -> str:

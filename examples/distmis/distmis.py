@@ -84,7 +84,7 @@ def run_grid(config: dict, **options) -> nasrun.SearchResult:
     problem.loss(config["loss"])
     problem.metrics(config["metrics"])
     problem.objective(config["objective"])
-    return nasrun.search(problem, trials=32, algorithm="grid", prune=False, **options)
+    return nasrun.search(problem, trials=32, algorithm="grid", **options)
 
 
 def draw(x: np.ndarray, y: np.ndarray, predicted: np.ndarray, path: str) -> None:

@@ -89,3 +89,17 @@ def lock_folder(folder: Path, what: str) -> filelock.BaseFileLock:
     except filelock.Timeout:
         raise ConfigError(f"The {what} in {folder} is running in another process.") from None
     return lock
+
+
+def numbered_folders(parent: Path) -> set[int]:
+    return {int(each.name) for each in parent.glob("*") if each.name.isdecimal()}
+
+
+def claim_next(parent: Path, first: int) -> Path:
+    """Make the folder with the next number. Of many processes, `mkdir` lets one succeed."""
+    number = max(numbered_folders(parent), default=first - 1)
+    while True:
+        number += 1
+        with contextlib.suppress(FileExistsError):
+            (parent / str(number)).mkdir(parents=True)
+            return parent / str(number)

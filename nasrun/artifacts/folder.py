@@ -1,7 +1,6 @@
 """One trial's folder: claimed by one process, and resumed only as the trial that it was."""
 
 import contextlib
-import itertools
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,13 +8,14 @@ from typing import Any
 
 from nasrun.artifacts.files import (
     PARTIAL,
+    claim_next,
     lock_folder,
     read_json,
     storage_errors,
     strict,
     write_json,
 )
-from nasrun.artifacts.results import HISTORY, RESULT
+from nasrun.artifacts.results import HISTORY, RESULT, TRIALS
 from nasrun.config import Config
 from nasrun.description import as_data, differences
 from nasrun.errors import ConfigError, DataError
@@ -78,7 +78,7 @@ def open_folder(config: Config) -> Iterator[TrialFolder]:
     if config.log_dir is None:
         yield TrialFolder(None, config)
         return
-    trials = config.log_dir.expanduser().absolute() / "trials"
+    trials = config.log_dir.expanduser().absolute() / TRIALS
     with storage_errors("create a folder in", trials):
         path, is_new = _claim(trials, config)
         lock = lock_folder(path, "trial")
@@ -108,17 +108,13 @@ def drop_weights(path: Path) -> None:
 
 
 def _claim(trials: Path, config: Config) -> tuple[Path, bool]:
-    """Return the folder, and whether it is new. Of many processes, `mkdir` lets one succeed."""
+    """Return the folder, and whether it is new."""
     name = str(config.job_id)
     if Path(name).name != name or name.startswith(".") or not name.isprintable() or not name:
         raise ConfigError(f"job_id names a folder, so it cannot be {name!r}.")
     trials.mkdir(parents=True, exist_ok=True)
     if config.job_id is None:
-        taken = [int(each.name) for each in trials.iterdir() if each.name.isdecimal()]
-        for number in itertools.count(max(taken, default=-1) + 1):
-            with contextlib.suppress(FileExistsError):
-                (trials / str(number)).mkdir()
-                return trials / str(number), True
+        return claim_next(trials, 0), True
     try:
         (trials / name).mkdir()
     except FileExistsError:

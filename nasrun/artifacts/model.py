@@ -23,7 +23,7 @@ from nasrun.data.targets import Target
 from nasrun.data.transforms import Transform
 from nasrun.description import as_data
 from nasrun.errors import StorageError, describe
-from nasrun.records import output_name
+from nasrun.records import input_name, output_name
 from nasrun.sandbox import Sandbox
 
 WEIGHTS, PREPROCESSING, SUMMARY = "model.weights.h5", "preprocessing.json", "summary.txt"
@@ -82,7 +82,7 @@ def load_model(
         StoredInput(
             tuple(each["shape"]),
             each["columns"],
-            transform(each["transform"], f"input_{index}"),
+            transform(each["transform"], input_name(index)),
             each["encoding"] and TypeAdapter(Encoding).validate_python(each["encoding"]),
         )
         for index, each in enumerate(record["inputs"])
@@ -98,7 +98,7 @@ def save_model(
     directory: Path,
     model: keras.Model,
     data: Dataset,
-    transforms: Mapping[int, Transform | None],
+    transforms: Sequence[Transform | None],
     targets: Sequence[Target],
 ) -> str:
     """Write the model and its preprocessing. Return what could not be written, if anything."""
@@ -147,7 +147,7 @@ def uncompiled(model: keras.Model) -> Iterator[None]:
 def _preprocessing(
     directory: Path,
     data: Dataset,
-    transforms: Mapping[int, Transform | None],
+    transforms: Sequence[Transform | None],
     targets: Sequence[Target],
 ) -> dict[str, Any]:
     inputs = [
@@ -155,7 +155,7 @@ def _preprocessing(
             "shape": array.values.shape[1:],
             "columns": array.columns and [as_data(column) for column in array.columns],
             "encoding": array.encoding and dataclasses.asdict(array.encoding),
-            "transform": store_transform(transforms[index], directory, f"input_{index}"),
+            "transform": store_transform(transforms[index], directory, input_name(index)),
         }
         for index, array in enumerate(data.sample.inputs)
     ]

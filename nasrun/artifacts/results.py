@@ -16,7 +16,8 @@ from nasrun.nested import map_leaves
 from nasrun.result import History, Result
 
 RESULT, HISTORY, SEARCH = "result.json", "history.csv", "search.json"
-TABLE, MODEL = "results.csv", "model.keras"
+TABLE, MODEL, NOTES = "results.csv", "model.keras", "notes.txt"
+TRIALS = "trials"
 _LIBRARIES = (
     "nasrun",
     "tensorflow",
@@ -30,7 +31,7 @@ _LIBRARIES = (
 
 
 def trial_folder(log_dir: Path, job_id: object) -> Path:
-    return log_dir / "trials" / str(job_id)
+    return log_dir / TRIALS / str(job_id)
 
 
 def write_result(directory: Path, result: Result) -> None:

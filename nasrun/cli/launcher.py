@@ -14,7 +14,7 @@ import loky
 
 from nasrun.distribution.cluster import LOOPBACK, Cluster, free_ports
 from nasrun.distribution.devices import environments, visible_gpus
-from nasrun.errors import ClusterError, ConfigError
+from nasrun.errors import ClusterError
 from nasrun.machine import die_with_parent
 
 _SECONDS_TO_FOLLOW = 30
@@ -23,9 +23,7 @@ _LAST_WORDS = 2000
 
 def launch(command: Sequence[str], processes: int) -> int:
     """Run a command as each rank. Only the chief is heard: return its code."""
-    cores = loky.cpu_count()
-    if not 1 <= processes <= 16 * cores:
-        raise ConfigError(f"This machine can run 1 to {16 * cores} processes, not {processes}.")
+    shares = environments(processes, loky.cpu_count(), visible_gpus())
     addresses = [f"{LOOPBACK}:{port}" for port in free_ports(processes)]
     start = functools.partial(
         subprocess.Popen,
@@ -36,7 +34,7 @@ def launch(command: Sequence[str], processes: int) -> int:
     with contextlib.ExitStack() as stack:
         logs = [None, *(stack.enter_context(tempfile.TemporaryFile()) for _ in addresses[1:])]
         ranks = []
-        for rank, share in enumerate(environments(processes, cores, visible_gpus())):
+        for rank, share in enumerate(shares):
             environment = os.environ | share | Cluster(addresses, rank).environment()
             ranks.append(start(env=environment, stdout=logs[rank], stderr=logs[rank]))
             stack.callback(_kill, ranks[-1])

@@ -53,6 +53,7 @@ def run(
     """Evaluate one config. The last line is 'FoM: <objective>', where higher is better."""
     with _reporting_errors(), contextlib.ExitStack() as stack:
         from nasrun.artifacts.files import strict
+        from nasrun.cli import summaries
         from nasrun.cli.files import read_config
         from nasrun.description import as_data
 
@@ -81,14 +82,7 @@ def run(
     if as_json:
         print(json.dumps(strict(as_data(vars(result)) | {"history": result.history, "fom": value})))
     else:
-        print(f"status: {result.status}\narch_seq: {result.arch_seq}\nseed: {result.seed}")
-        if result.best_epoch:
-            series = {name: each for name, each in result.history.items() if type(each) is list}
-            at_best = {name: each[result.best_epoch - 1] for name, each in series.items()}
-            print(f"best epoch: {result.best_epoch}", *_listed(at_best), sep="  ")
-        if result.test:
-            print("test:", *_listed(result.test), sep="  ")
-        print(f"FoM: {value}")
+        print(*summaries.of_trial(result), f"FoM: {value}", sep="\n")
     raise typer.Exit(result.status != "ok")
 
 
@@ -106,17 +100,21 @@ def search(
     ] = False,
     overrides: Overrides = None,
     algorithm: Annotated[
-        str | None, typer.Option(help="guided, random, grid, tpe, evolution or agebo.")
+        str | None,
+        typer.Option(help="guided (default), random, grid, tpe, evolution or agebo."),
     ] = None,
-    prune: Annotated[bool, typer.Option(help="Stop unpromising trials early.")] = True,
-    workers: Annotated[int | None, typer.Option(help="Processes; by default, all cores.")] = None,
+    prune: Annotated[
+        bool | None,
+        typer.Option("--prune/--no-prune", help="Stop poor trials early; on, except for a grid."),
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="By default, one a GPU or core.")] = None,
     backend: Annotated[str, typer.Option(help="local, or ray for a running cluster.")] = "local",
     cpus: Annotated[int | None, typer.Option(help="With Ray, those of each process.")] = None,
     gpus: Annotated[float | None, typer.Option(help="With Ray, those of each process.")] = None,
     processes: Annotated[
         int | None, typer.Option(help="With Ray, how many train each trial together.")
     ] = None,
-    keep: Annotated[int, typer.Option(help="How many of the best models to keep.")] = 5,
+    keep: Annotated[int | None, typer.Option(help="How many models to keep; by default 5.")] = None,
     seed: Annotated[int | None, typer.Option(help="By default, the problem's.")] = None,
     warm_start: Annotated[
         Path | None, typer.Option(help="An old results.csv, whose best are trained first.")
@@ -142,8 +140,9 @@ def search(
 ) -> None:
     """Search for the best network for a table or a problem. Give --trials, --seconds, or both."""
     with _reporting_errors():
+        from nasrun.cli import summaries
         from nasrun.cli.files import read_problem, with_overrides
-        from nasrun.drivers.builtin import algorithms, searching
+        from nasrun.drivers.builtin import searching
         from nasrun.table_problem import problem_from_table
 
         reading: dict[str, Any] = {
@@ -170,7 +169,7 @@ def search(
             trials,
             seconds,
             workers,
-            algorithm or algorithms.DEFAULT,
+            algorithm,
             prune,
             keep,
             out or declared.space.get("log_dir"),
@@ -182,18 +181,9 @@ def search(
             gpus=gpus,
             processes=processes,
         )
-    best = found.best
-    print(f"Best objective: {best.objective:.6g}\narch_seq: {best.arch_seq}")
-    for name in declared.hyperparameter_names:
-        if name in best.hyperparameters:
-            print(f"{name}: {best.hyperparameters[name]}")
-    if best.test:
-        print("test:", *_listed(best.test), sep="  ")
-    print(f"Report: {found.directory / 'report.html'}\nModel: {best.directory}")
-    if table is not None:
-        with _reporting_errors():
-            score, baseline = table.test_score(found.best_model()), table.baseline_score()
-        print(f"Test {table.metric}: {score:.4f}, against {baseline:.4f} for a linear model")
+        print(*summaries.of_search(found, declared.hyperparameter_names), sep="\n", flush=True)
+        if table is not None:
+            print(summaries.report_test(table, found))
 
 
 @app.command()
@@ -216,10 +206,6 @@ def report(directory: Annotated[Path, typer.Argument(help="The folder of a searc
         from nasrun.report.page import write_report
 
         print(write_report(directory))
-
-
-def _listed(values: dict[str, float]) -> list[str]:
-    return [f"{name} {value:.5g}" for name, value in values.items()]
 
 
 @contextlib.contextmanager

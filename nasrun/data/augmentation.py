@@ -12,7 +12,7 @@ from nasrun.data.parts import WHOLE, Part
 from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.errors import ConfigError, describe
 from nasrun.looping import loop_once
-from nasrun.records import output_name
+from nasrun.records import input_name, output_name
 from nasrun.sandbox import Sandbox
 
 _BLOCK_VALUES = 2**22
@@ -39,7 +39,7 @@ class AugmentedSource:
         tensors, count = [*map(tf.constant, arrays)], len(block.inputs)
 
         def one_example(row: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
-            inputs = {f"input_{index}": tensor for index, tensor in enumerate(row[:count])}
+            inputs = {input_name(index): tensor for index, tensor in enumerate(row[:count])}
             truths = {output_name(index): tensor for index, tensor in enumerate(row[count:])}
             new_inputs, new_truths = self._function(
                 dict(inputs), dict(truths) if len(truths) > 1 else row[count]

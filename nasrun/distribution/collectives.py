@@ -1,18 +1,14 @@
 """Joins TensorFlow's multi-worker runtime, and moves bytes and tensors through it."""
 
-import contextlib
 import itertools
-import os
 from typing import Any
 
-import loky
 import numpy as np
-import psutil
 import tensorflow as tf
 
 from nasrun import internals
 from nasrun.distribution.cluster import Cluster
-from nasrun.distribution.devices import grow_gpu_memory, use_threads
+from nasrun.distribution.devices import grow_gpu_memory, share_threads
 
 SECONDS_TO_JOIN, SECONDS_OF_SILENCE = 600, 20
 
@@ -32,7 +28,7 @@ class Collectives:
     def __init__(self, cluster: Cluster) -> None:
         self._rank, self._count = cluster.rank, len(cluster.addresses)
         self.next_key = _FIRST_KEY + _MESSAGE_KEYS
-        _share_threads(cluster.ranks_on_this_host)
+        share_threads(cluster.ranks_on_this_host)
         grow_gpu_memory()
         internals.prepare_for_cluster(self._rank, self._count, SECONDS_TO_JOIN, SECONDS_OF_SILENCE)
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
@@ -91,18 +87,3 @@ class Collectives:
     def _new_key(self) -> int:
         self.next_key += 1
         return self.next_key
-
-
-def pin_threads(cores: list[int]) -> None:
-    """Keep this process on some cores."""
-    for thread in psutil.Process().threads():
-        with contextlib.suppress(ProcessLookupError):
-            os.sched_setaffinity(thread.id, cores)
-
-
-def _share_threads(ranks_on_host: int) -> None:
-    """Take an equal share of the host's cores, unless someone has chosen a number."""
-    chosen = tf.config.threading.get_intra_op_parallelism_threads()
-    if not (chosen or os.environ.get("TF_NUM_INTRAOP_THREADS")):
-        on_host = int(os.environ.get("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1)
-        use_threads(max(1, min(loky.cpu_count(), on_host // ranks_on_host)))

@@ -7,12 +7,18 @@ import shutil
 import subprocess
 from typing import TypeVar
 
+import loky
+import psutil
+
+from nasrun.errors import ConfigError
+
 T = TypeVar("T")
 
 _THREADS = (
     *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
 )
+_PROCESSES_PER_CORE = 16
 SHARED_OUT = (*_THREADS, "CUDA_VISIBLE_DEVICES")
 
 
@@ -35,6 +41,8 @@ def share_of(devices: list[T], index: int, sharers: int) -> list[T]:
 
 def environments(processes: int, cores: int, gpus: list[str]) -> list[dict[str, str]]:
     """Return the variables that give each of some new processes its share."""
+    if not 1 <= processes <= (most := _PROCESSES_PER_CORE * cores):
+        raise ConfigError(f"This machine can run 1 to {most} processes, not {processes}.")
     threads = dict.fromkeys(_THREADS, str(max(1, cores // processes)))
     shares = [",".join(share_of(gpus, index, processes)) for index in range(processes)]
     return [threads | ({"CUDA_VISIBLE_DEVICES": own} if own else {}) for own in shares]
@@ -60,9 +68,27 @@ def use_threads(count: int) -> None:
         tf.config.threading.set_inter_op_parallelism_threads(count)
 
 
+def share_threads(ranks_on_host: int) -> None:
+    """Take an equal share of the host's cores, unless someone has chosen a number."""
+    if not _chosen_threads():
+        on_host = int(os.environ.get("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1)
+        use_threads(max(1, min(loky.cpu_count(), on_host // ranks_on_host)))
+
+
+def pin_threads(cores: list[int]) -> None:
+    """Keep this process on some cores."""
+    for thread in psutil.Process().threads():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
+
+
 def has_one_thread() -> bool:
     """Return whether TensorFlow was given a single thread for each op, as many workers are."""
+    return _chosen_threads() == "1"
+
+
+def _chosen_threads() -> str:
     import tensorflow as tf
 
     chosen = tf.config.threading.get_intra_op_parallelism_threads()
-    return str(chosen or os.environ.get("TF_NUM_INTRAOP_THREADS")) == "1"
+    return str(chosen or os.environ.get("TF_NUM_INTRAOP_THREADS", ""))

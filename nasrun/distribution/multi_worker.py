@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from nasrun import internals
 from nasrun.distribution.cluster import Cluster, find_cluster
-from nasrun.distribution.collectives import Collectives, pin_threads
-from nasrun.distribution.devices import share_of
+from nasrun.distribution.collectives import Collectives
+from nasrun.distribution.devices import pin_threads, share_of
 from nasrun.distribution.ranks import Ranks
 from nasrun.errors import ClusterError, describe
 

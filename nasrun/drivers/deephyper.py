@@ -47,7 +47,7 @@ def _run(session: Session, job: Any) -> dict[str, Any]:
     scored = result.status in SCORED and math.isfinite(result.objective)
     metadata = {
         "status": result.status,
-        "budget": len(result.history.get("loss", [])),
+        "budget": result.epochs,
         "n_parameters": result.n_parameters,
     }
     return {"objective": result.objective if scored else f"F_{result.status}", "metadata": metadata}

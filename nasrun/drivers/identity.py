@@ -1,10 +1,10 @@
 """What a search must still be when it is resumed."""
 
 import re
-import secrets
 from typing import Any
 
 from nasrun.artifacts.files import strict
+from nasrun.config import draw_seed
 from nasrun.description import as_data, differences
 from nasrun.errors import ConfigError
 from nasrun.problem import Problem, searched_by
@@ -31,7 +31,7 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
 def identify(problem: Problem, seed: int | None, stored: dict[str, Any]) -> dict[str, Any]:
     """Return the record of a search, refusing one whose scores could not join the `stored` ones."""
     given = problem.space.get("seed") if seed is None else seed
-    record = {"seed": stored.get("seed", secrets.randbelow(2**31)) if given is None else given}
+    record = {"seed": stored.get("seed", draw_seed()) if given is None else given}
     record |= describe_problem(problem)
     earlier = {key: stored[key] for key in record if key in stored}
     if stored and (changes := list(differences(earlier, record))):

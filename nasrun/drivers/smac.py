@@ -66,7 +66,7 @@ def target_function(problem: Problem, **settings: Any) -> Callable[..., Any]:
             raise NasrunError(f"{result.status}: {result.error}")
         return -result.objective, {
             "arch_seq": result.arch_seq,
-            "epochs": len(result.history["loss"]),
+            "epochs": result.epochs,
         }
 
     return cost

@@ -78,7 +78,7 @@ def _run(session: Session, values: dict[str, Any]) -> None:
         raise NasrunError(f"{result.status}: {result.error}")
     facts: dict[str, Any] = {"status": result.status, "arch_seq": result.arch_seq}
     facts |= {"directory": str(result.directory)} if result.directory else {}
-    tune.report({"objective": result.objective, "epoch": len(result.history["loss"]), **facts})
+    tune.report({"objective": result.objective, "epoch": result.epochs, **facts})
 
 
 def _goes_by_index(searched: Any) -> bool:

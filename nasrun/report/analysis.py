@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from nasrun.result import SCORED
+from nasrun.result import SCORED, failure_cause
 
 _BINS = 5
 
@@ -44,10 +44,10 @@ def importances(trials: pd.DataFrame) -> pd.Series:
 def failures_by_cause(trials: pd.DataFrame) -> list[dict[str, Any]]:
     """Return each kind of failure with its count and an example, the most frequent first."""
     failed = trials[~trials["m:status"].isin(SCORED)]
-    cause = failed["m:error"].astype(str).str.replace(r"_?[\d.,]+", "", regex=True)
+    cause = failed["m:status"].combine(failed["m:error"], failure_cause)
     causes = [
         {"status": rows["m:status"].iloc[0], "count": len(rows), "error": rows["m:error"].iloc[0]}
-        for _, rows in failed.groupby(["m:status", cause])
+        for _, rows in failed.groupby(cause)
     ]
     return sorted(causes, key=lambda each: -each["count"])
 

@@ -8,11 +8,12 @@ import jinja2
 import pandas as pd
 
 from nasrun.artifacts.files import read_json, storage_errors, write_text
-from nasrun.artifacts.results import MODEL, SEARCH, TABLE, read_result, trial_folder
+from nasrun.artifacts.results import MODEL, NOTES, SEARCH, TABLE, read_result, trial_folder
 from nasrun.drawing import draw
 from nasrun.errors import StorageError
 from nasrun.report import analysis, charts
 from nasrun.result import Result
+from nasrun.text import read_text
 
 _CURVES = 10
 
@@ -31,11 +32,10 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
         "counts": trials["m:status"].value_counts().to_dict(),
         "failures": analysis.failures_by_cause(trials),
         "columns": [name.split(":", 1)[-1] for name in trials],
-        "rows": trials.sort_values("objective", ascending=False)
-        .astype(object)
-        .fillna("")
-        .to_numpy(),
+        "rows": trials.sort_values("objective", ascending=False).to_numpy(object, na_value=""),
     }
+    if (directory / NOTES).exists():
+        context["notes"] = read_text(directory / NOTES).splitlines()
     if record["best"] is not None:
         context |= _about_the_best(directory, trials, str(context["objective"]))
     templates = jinja2.Environment(

@@ -14,10 +14,14 @@ _LOOKUPS = (
 )
 
 
-def may_be_ids(model: keras.Model) -> list[bool]:
-    """Return, for each input, whether its bare values reach a layer that may need them exact."""
-    sources = {id(layer) for layer in _before(model, _may_look_up)}
-    return [id(internals.producer(tensor)[0]) in sources for tensor in model.inputs]
+def may_be_ids(model: keras.Model, index: int) -> bool:
+    """Return whether an input's bare values reach a layer that may need them exact."""
+    return internals.producer(model.inputs[index])[0] in _before(model, _may_look_up)
+
+
+def are_ids(model: keras.Model, index: int) -> bool:
+    """Return whether an input's bare values reach a lookup."""
+    return internals.producer(model.inputs[index])[0] in carriers_of_ids(model)
 
 
 def carriers_of_ids(model: keras.Model) -> list[Any]:

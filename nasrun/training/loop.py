@@ -31,6 +31,7 @@ class Epoch:
     """A finished epoch, before the callbacks have seen it. `index` counts from 0.
 
     Its `weights` are those that were validated, for which a callback may have swapped in others.
+    They are left out where only the last epoch's can count.
     """
 
     index: int
@@ -167,7 +168,8 @@ class Loop:
     def _validate(self) -> tuple[Measures | None, list[Array]]:
         if VALID in self._task.data.splits:
             self.hooks.call("on_test_begin", {})
-        measures, weights = self.validate(), self.network.weights.get()
+        are_needed = self.may_replace_weights or self._task.objective.picks_extreme
+        measures, weights = self.validate(), self.network.weights.get() if are_needed else []
         if measures and self.hooks.listen_to("on_test_end"):
             self.hooks.call("on_test_end", measures.logs())
         return measures, weights

@@ -108,9 +108,8 @@ class Measures:
         elif (target := self._outputs[0].target).classes and len(target.shape) == 1:
             if target.kind == "classes" or target.shape == (1,):
                 truth = self._kept[0].rows()[0]
-                return errors, truth.argmax(axis=1) if target.kind == "classes" else truth[
-                    :, 0
-                ] > 0.5
+                classes = truth.argmax(axis=1) if target.kind == "classes" else truth[:, 0] > 0.5
+                return errors, classes
         return errors, np.zeros(len(errors))
 
     def _by_example(self, rows: Array) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 
 import keras
 
-from nasrun import internals
 from nasrun.config import Hyperparameters
 from nasrun.data.augmentation import AugmentedSource
 from nasrun.data.blocks import ArraySplit
@@ -22,7 +21,7 @@ from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes, has_fixed_outputs
 from nasrun.training.heads import head_activation
-from nasrun.training.ids import carriers_of_ids, may_be_ids
+from nasrun.training.ids import are_ids, may_be_ids
 from nasrun.training.metrics import RANK_METRICS
 from nasrun.training.outputs import Output, read_class_weights, read_weight
 from nasrun.training.recipe import Recipe
@@ -44,6 +43,12 @@ class Task:
     @property
     def settings(self) -> Hyperparameters:
         return self.recipe.config.hyperparameters
+
+    @property
+    def input_transforms(self) -> list[Transform | None]:
+        """What takes each input from its raw form to the network."""
+        pairs = enumerate(self.data.transforms)
+        return [self.count_scalers.get(index, transform) for index, transform in pairs]
 
     def build_space(self, seed: int | None) -> SearchSpace:
         """Return the search space for this data."""
@@ -76,8 +81,8 @@ class Task:
                 with Sandbox(DATA_SEED):
                     scaler = self.data.target_scaler(index, preprocess)
                 outputs[index] = replace(output, target=replace(output.target, scaler=scaler))
-        for index, (array, are_ids) in enumerate(zip(inputs, may_be_ids(model), strict=True)):
-            if array.values.dtype.kind != "f" and not are_ids:
+        for index, array in enumerate(inputs):
+            if array.values.dtype.kind != "f" and not may_be_ids(model, index):
                 with Sandbox(DATA_SEED):
                     scalers[index] = self.data.count_scaler(index, preprocess)
         scaled = {index: scaler for index, scaler in scalers.items() if scaler}
@@ -86,7 +91,7 @@ class Task:
     def _check_ids_are_exact(self, model: keras.Model) -> None:
         for survey in self.data.surveys.values():
             for index in survey.inexact:
-                if internals.producer(model.inputs[index])[0] in carriers_of_ids(model):
+                if are_ids(model, index):
                     raise DataError(
                         f"{survey.sample.inputs[index].name} holds ids above {LARGEST_ID:,}, which "
                         "would be rounded on their way into the network. Number them from 0."

@@ -87,7 +87,7 @@ class Trial:
             network = self._network
             network.weights.copy_to_model()
             data, targets = self.task.data, [output.target for output in network.outputs]
-            transforms = dict(enumerate(data.transforms)) | self.task.count_scalers
+            transforms = self.task.input_transforms
             self._note(save_model(self.ledger.directory, network.model, data, transforms, targets))
 
     def test(self) -> None:

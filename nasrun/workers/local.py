@@ -8,7 +8,6 @@ from typing import Any
 import loky
 
 from nasrun.distribution.devices import environments, visible_gpus
-from nasrun.errors import ConfigError
 from nasrun.workers.backend import Duty, pack_config
 from nasrun.workers.jobs import Errand, Job
 from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
@@ -21,8 +20,6 @@ class LocalBackend:
     def __init__(self, n: int | None, aborted: threading.Event) -> None:
         gpus, cores = visible_gpus(), loky.cpu_count()
         self.n = len(gpus) or cores if n is None else n
-        if self.n > 16 * cores:
-            raise ConfigError(f"This machine can run 1 to {16 * cores} workers. Received: {n!r}.")
         self._environments, self._aborted = environments(self.n, cores, gpus), aborted
         self._packer = Packer(scratch_folder())
 

@@ -1,6 +1,7 @@
 """What runs inside a worker. It tells its supervisor how far each trial has got."""
 
 import contextlib
+import gc
 import os
 import threading
 import time
@@ -27,6 +28,7 @@ def start(channel: Connection, folder: Path, parent: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel.send(("pid", os.getpid()))
     _host = import_quietly("nasrun.workers.host").WorkerHost(channel, Packer(folder))
+    gc.unfreeze()  # each trial hides all that is older than itself, also the data
 
 
 def evaluate(job: Job) -> Result:

@@ -19,7 +19,6 @@ from nasrun.errors import ConfigError, suggest
 
 Parameters = dict[str, Any]
 
-DEFAULT = "guided"
 _POPULATION, _TOURNAMENT = 20, 5
 _RANDOM_STARTS, _MEMORY, _BROOD = 6, 60, 96
 _LONGEST_GRID_AXIS = 10_000

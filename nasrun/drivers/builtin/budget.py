@@ -2,13 +2,12 @@
 
 import collections
 import math
-import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from nasrun.errors import ConfigError, SearchError
-from nasrun.result import SCORED, Result
+from nasrun.result import SCORED, Result, failure_cause
 
 # Some candidates of a sound space are unbuildable or diverge, so those get the longer rope.
 _SHORT_RUN, _LONG_RUN = 5, 25
@@ -62,7 +61,7 @@ class Budget:
         if result.status in SCORED:
             self._failures = 0
             return
-        reason = re.sub(r"_?[\d.,]+", "", f"{result.status} {result.error}")
+        reason = failure_cause(result.status, result.error)
         self._failures = self._failures + 1 if reason == self._reason else 1
         self._reason = reason
         is_hopeless = result.status in _RARELY_THE_CANDIDATE and not self.counts["ok"]

@@ -13,18 +13,21 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from nasrun.artifacts.files import (
     LOCK,
+    claim_next,
     lock_folder,
+    numbered_folders,
     read_json,
     storage_errors,
     write_json,
     write_text,
 )
 from nasrun.artifacts.folder import drop_weights
-from nasrun.artifacts.results import SEARCH, TABLE, csv_text, trial_folder
+from nasrun.artifacts.results import RESULT, SEARCH, TABLE, TRIALS, csv_text, trial_folder
 from nasrun.drivers.builtin.candidates import STUDY, quiet_optuna
 from nasrun.errors import ConfigError
 
 JOURNAL = "study.log"
+_RUNS = Path("nasrun-runs")
 _METADATA = ("timestamp_submit", "timestamp_gather", "status", "epochs", "n_parameters", "error")
 
 
@@ -41,16 +44,14 @@ class _NoLock:
 class Journal:
     """What a search has finished. Each trial is one line of the journal: whole, or absent."""
 
-    def __init__(self, directory: Path, searched: list[str], keep: int) -> None:
-        self.directory, self._searched, self._keep = directory, searched, keep
+    def __init__(self, directory: Path, searched: list[str]) -> None:
+        self.directory, self._searched = directory, searched
         self.record = read_json(directory / SEARCH) if (directory / SEARCH).exists() else {}
         path = directory / JOURNAL
         with storage_errors("open", path), quiet_optuna():
             if path.exists():
-                with path.open("rb+") as file:
-                    file.truncate(
-                        file.read().rfind(b"\n") + 1
-                    )  # a kill may have torn the last line
+                with path.open("rb+") as file:  # a kill may have torn the last line
+                    file.truncate(file.read().rfind(b"\n") + 1)
             lock: Any = _NoLock()
             storage = JournalStorage(JournalFileBackend(str(path), lock))
             if storage.get_all_studies():
@@ -67,9 +68,9 @@ class Journal:
         """The facts of the best trial that trained to its end."""
         return self._kept[0] if self._kept else None
 
-    def begin(self, record: dict[str, Any]) -> Iterator[int]:
+    def begin(self, record: dict[str, Any], keep: int) -> Iterator[int]:
         """Bring the folder in line with the journal, and return the job ids that are free."""
-        self.record = record
+        self.record, self._keep = record, keep
         facts = [trial.user_attrs for trial in self.trials]
         self._kept = self._best_of(facts)
         self._write_record()
@@ -114,7 +115,7 @@ class Journal:
         return pd.DataFrame(rows, columns=list(self._row({})))
 
     def _started_jobs(self) -> set[int]:
-        return {int(each.name) for each in self.directory.glob("trials/*") if each.name.isdecimal()}
+        return numbered_folders(self.directory / TRIALS)
 
     def _best_of(self, facts: list[dict[str, Any]]) -> list[dict[str, Any]]:
         trained = [each for each in facts if each["status"] == "ok"]
@@ -140,8 +141,9 @@ def claim(log_dir: Any, resume: bool) -> Iterator[Path]:
     """Hold the search's folder. One in which no trial was started is removed again on an error."""
     if log_dir is None and resume:
         raise ConfigError("To resume a search, give its log_dir.")
-    with storage_errors("create", Path(log_dir or "nasrun-runs")):
-        directory = (_fresh_folder() if log_dir is None else Path(log_dir).expanduser()).absolute()
+    with storage_errors("create", Path(log_dir or _RUNS)):
+        directory = claim_next(_RUNS, 1) if log_dir is None else Path(log_dir)
+        directory = directory.expanduser().absolute()
         directory.mkdir(parents=True, exist_ok=True)
         is_new = all(each.name == LOCK for each in directory.iterdir())
         if not is_new and not (resume and (directory / JOURNAL).exists()):
@@ -151,17 +153,8 @@ def claim(log_dir: Any, resume: bool) -> Iterator[Path]:
     try:
         yield directory
     except Exception:
-        if is_new and not any(directory.glob("trials/*/result.json")):
+        if is_new and not any(directory.glob(f"{TRIALS}/*/{RESULT}")):
             shutil.rmtree(directory, ignore_errors=True)
         raise
     finally:
         lock.release()
-
-
-def _fresh_folder() -> Path:
-    for number in itertools.count(1):
-        folder = Path("nasrun-runs", str(number))
-        with contextlib.suppress(FileExistsError):
-            folder.mkdir(parents=True)
-            break
-    return folder

@@ -32,8 +32,8 @@ class SearchProgress(Bar):
         best_text = "none yet" if best is None else f"{best:.5g}"
         minutes, seconds = divmod(round(seconds_left), 60)
         line = (
-            f"{done} trials, {counts['pruned']} pruned, {failed} failed; best {best_text}; "
-            f"{minutes}:{seconds:02} left"
+            f"{done} trial{'s' * (done != 1)}, {counts['pruned']} pruned, {failed} failed; "
+            f"best {best_text}; {minutes}:{seconds:02} left"
         )
         self._bar.update(self._task, completed=share_done, description=line)
         self._unprinted, now = line, time.monotonic()

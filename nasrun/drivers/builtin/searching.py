@@ -14,14 +14,15 @@ import optuna
 from nasrun.artifacts.results import read_result
 from nasrun.declaration.decisions import is_decision
 from nasrun.description import as_data
-from nasrun.drivers.builtin.algorithms import DEFAULT, make_algorithm
+from nasrun.drivers.builtin.algorithms import make_algorithm
 from nasrun.drivers.builtin.budget import Budget
 from nasrun.drivers.builtin.candidates import Candidate, Candidates
 from nasrun.drivers.builtin.journal import Journal, claim
+from nasrun.drivers.builtin.options import Options
 from nasrun.drivers.builtin.progress import SearchProgress
 from nasrun.drivers.identity import identify
 from nasrun.drivers.pruning import reporting_to
-from nasrun.errors import ConfigError, SearchError
+from nasrun.errors import SearchError
 from nasrun.problem import Problem, prepare_elsewhere
 from nasrun.result import Result
 from nasrun.workers.pool import Workers, call_with_tensorflow
@@ -55,9 +56,9 @@ def search(
     trials: int | None = None,
     seconds: float | None = None,
     workers: int | None = None,
-    algorithm: str = DEFAULT,
-    prune: bool | optuna.pruners.BasePruner = True,
-    keep: int = 5,
+    algorithm: str | None = None,
+    prune: bool | optuna.pruners.BasePruner | None = None,
+    keep: int | None = None,
     log_dir: str | os.PathLike[str] | None = None,
     resume: bool = False,
     seed: int | None = None,
@@ -76,11 +77,13 @@ def search(
         trials: The most candidates to train.
         seconds: The most time to take. Trials that are then running are dropped.
         workers: The number of processes. By default one for each GPU, or else for each core.
-        algorithm: `random`, `grid`, `tpe`, `evolution`, `agebo` or `guided`.
+        algorithm: `random`, `grid`, `tpe`, `evolution`, `agebo`, or by default `guided`.
         prune: Whether to stop unpromising trials early, or the Optuna pruner to do it with.
-        keep: How many of the best trials keep their models.
+            By default yes, except for a grid.
+        keep: How many of the best trials keep their models. By default 5.
         log_dir: A new or empty folder. By default, one under `nasrun-runs/`.
-        resume: Go on with the search in `log_dir`, until the budget is spent in total.
+        resume: Go on with the search in `log_dir`, until the budget is spent in total. It keeps
+            its `algorithm`, `keep`, and a true or false `prune`, unless they are given.
         seed: The seed of the algorithm, and of every trial. By default the problem's.
         warm_start: An earlier `results.csv`, whose ten best candidates are trained first.
         progress: Whether to show the progress on standard error.
@@ -93,27 +96,27 @@ def search(
         SearchError: If trials keep failing for one reason, or none trains to its end.
     """
     budget = Budget(trials, seconds)
-    if not isinstance(keep, int) or keep < 1:
-        raise ConfigError(f"keep is a number of models, 1 or more. Received: {keep!r}.")
     with claim(log_dir, resume) as directory, SearchProgress(progress) as display:
-        # First, so that the workers start while the data loads.
+        journal = Journal(directory, problem.hyperparameter_names)
+        options = Options.choose(journal.record, algorithm=algorithm, prune=prune, keep=keep)
+        # Early, so that the workers start while the data loads.
         pool = Workers(workers, backend, cpus=cpus, gpus=gpus, processes=processes)
         try:
             prepare_elsewhere(problem, functools.partial(call_with_tensorflow, pool))
-            journal = Journal(directory, problem.hyperparameter_names, keep)
             record = identify(problem, seed, journal.record)
             budget.count_earlier([trial.user_attrs for trial in journal.trials])
             fresh_seed = (record["seed"] + len(journal.trials)) % 2**32  # a resume draws anew
             candidates = Candidates(
                 problem,
-                make_algorithm(algorithm, problem.configuration_space(), fresh_seed),
-                _pruner(prune),
+                make_algorithm(options.algorithm, problem.configuration_space(), fresh_seed),
+                options.pruner,
                 journal.trials,
                 _first_candidates(warm_start, problem),
                 fresh_seed,
             )
             display.print(f"Searching in {directory}")
-            _Dispatcher(pool, candidates, journal, budget, journal.begin(record)).run(display)
+            job_ids = journal.begin(record | options.stored, options.keep)
+            _Dispatcher(pool, candidates, journal, budget, job_ids).run(display)
         finally:
             pool.close(wait=False)
         journal.drop_leftovers()
@@ -135,16 +138,6 @@ def _first_candidates(warm_start: Any, problem: Problem) -> list[dict[str, Any]]
     from nasrun.drivers.builtin.warm_start import best_candidates  # pandas would delay the start
 
     return best_candidates(warm_start, problem)
-
-
-def _pruner(prune: Any) -> optuna.pruners.BasePruner:
-    if isinstance(prune, optuna.pruners.BasePruner):
-        return prune
-    if not isinstance(prune, bool):
-        raise ConfigError(f"prune is True, False or an Optuna pruner. Received: {prune!r}.")
-    if prune:
-        return optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
-    return optuna.pruners.NopPruner()
 
 
 @dataclass
@@ -207,7 +200,7 @@ class _Dispatcher:
             "timestamp_submit": round(submitted, 3),
             "timestamp_gather": round(self.budget.elapsed, 3),
             "status": result.status,
-            "epochs": len(result.history.get("loss", [])),
+            "epochs": result.epochs,
             "n_parameters": result.n_parameters,
             "error": result.error and " ".join(result.error.split()),
         }

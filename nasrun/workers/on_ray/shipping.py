@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import secrets
 import time
 from typing import Any
 
@@ -10,7 +9,7 @@ import cachetools
 import numpy as np
 import ray
 
-from nasrun.config import Config
+from nasrun.config import Config, draw_seed
 from nasrun.data.keeping import recent_datasets
 from nasrun.distribution.devices import grow_gpu_memory
 from nasrun.rates import scale
@@ -59,7 +58,7 @@ class Shipper:
 
     def order(self, config: dict[str, Any], asks: str) -> Order:
         if not config.get("resume"):  # so that a retry is the same trial
-            config = {"seed": secrets.randbelow(2**31)} | config
+            config = {"seed": draw_seed()} | config
         parcel = pack_config(self._packer, config, self._processes)
         with Sandbox(0):
             recipe = Recipe(Config.parse(config))
