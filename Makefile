@@ -8,9 +8,10 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 demo: .venv/.run
 	@$(BIN)/python examples/demo.py
 
+# With LONG=1, also the examples at full size, and the clusters.
 test: .venv/.test
 	$(BIN)/python -m compileall -q nasrun callbacks search_spaces  # for each process that tests start
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 $(if $(LONG),,-m 'not long')
 
 # mypy and import-linter read the installed layout, in which all three folders are one package.
 lint: .venv/.dev

@@ -1,6 +1,9 @@
 import os
 
+import pytest
 from hypothesis import settings
+
+import nasrun
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests already run side by side, and idle threads would spin on each other's cores.
@@ -9,9 +12,23 @@ for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# These wait for other processes much of the time, so they start first and run beside the rest.
-_LONGEST = ("test_ray.py", "test_multi_worker.py", "test_workloads.py", "test_workers.py")
+# They start first, so that no core is idle while one of them ends.
+_LONGEST = "ray multi_worker workloads workers package search matches_fit resume published".split()
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in _LONGEST)
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _LONGEST)
+
+
+@pytest.fixture(scope="session")
+def _one_worker():
+    with nasrun.Workers(1) as pool:
+        yield pool
+
+
+@pytest.fixture
+def warm_worker(_one_worker, monkeypatch):
+    """A real worker that tests share, as it takes seconds to start. Searches borrow it."""
+    monkeypatch.setattr(_one_worker, "close", lambda wait: None)
+    monkeypatch.setattr("nasrun.drivers.builtin.searching.Workers", lambda *_, **__: _one_worker)
+    return _one_worker

@@ -40,6 +40,7 @@ assert callbacks.mine
     assert done.stdout + done.stderr == ""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
@@ -57,6 +58,7 @@ def test_each_example_runs_and_learns(script, tmp_path):
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.stem
 )
+@pytest.mark.usefixtures("warm_worker")
 def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)

@@ -152,7 +152,7 @@ def test_a_full_disk_is_a_clear_error_and_earlier_records_stay_whole(tmp_path):
     private_mounts = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private_mounts, "true"]).returncode:
         pytest.skip("cannot mount a small disk here")
-    process = mishaps.start(FILL_THE_DISK, tmp_path, prefix=private_mounts)
+    process = mishaps.start(mishaps.with_keras(FILL_THE_DISK), tmp_path, prefix=private_mounts)
     report = json.loads(process.communicate()[0])
     assert all("No space left" in message and str(tmp_path) in message for message, _ in report)
     failed = {message.partition(":")[0].rpartition("/")[2]: status for message, status in report}

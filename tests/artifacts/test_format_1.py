@@ -39,6 +39,7 @@ def test_a_stored_trial_goes_on_as_it_would_have_then(copy):
         assert result.history[name] == pytest.approx(unbroken[name].tolist(), rel=1e-4)
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_stored_search_goes_on(copy):
     before = pd.read_csv(copy / "search/results.csv")
     found = search(stored_problem(), 4, workers=1, keep=1, log_dir=copy / "search", resume=True)

@@ -37,7 +37,7 @@ def test_a_trial_killed_in_the_warmup_resumes_into_the_unbroken_run(tmp_path):
 import sys, nasrun, resumable
 nasrun.run(resumable.resumable(sys.argv[1], "broken", kill=(3, sys.argv[2]), seed=None))
 """
-    assert mishaps.start(script, tmp_path, flag).wait() == -signal.SIGKILL
+    assert mishaps.start(mishaps.with_keras(script), tmp_path, flag).wait() == -signal.SIGKILL
     flag.unlink()
     resumed, epochs = counting_epochs(resumable(tmp_path, "broken", kill=(3, str(flag)), seed=None))
     assert epochs[0] in (2, 3)

@@ -106,6 +106,7 @@ def test_a_config_saved_on_windows_is_the_same_config(suffix, encoding):
     assert expected["hyperparameters"]["learning_rate"] == 0.003
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_search_of_a_config_with_ranges_can_be_resumed():
     Path("problem.yaml").write_text(CONFIG + RANGES)
     arguments = [
@@ -129,19 +130,21 @@ def test_a_search_of_a_config_with_ranges_can_be_resumed():
     assert f"Best objective: {table[table['m:status'] == 'ok'].objective.max():.6g}" in done.stdout
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_search_of_a_script_keeps_its_conditions_and_functions():
     Path("problem.py").write_text(
         "import problems, searches\n"
         "def load(): return problems.regression()\n"
         "problem = searches.small_problem(load)\n"
     )
-    options = ["--trials", "3", "--algorithm", "grid", "--no-prune", "--set", "num_epochs=2"]
+    options = ["--trials", "3", "--algorithm", "grid", "--set", "num_epochs=2"]
     assert invoke("search", "problem.py", *options, "--workers", "1").exit_code == 0
     table = pd.read_csv("nasrun-runs/1/results.csv")
     assert table["p:momentum"].notna().tolist() == [False, True, True]
     assert table["m:epochs"].tolist() == [2, 2, 2]
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_from_a_table_to_predictions_and_a_report():
     table = houses(400)
     table.to_csv("houses.csv", index=False, sep=";", decimal=",")
@@ -157,10 +160,14 @@ def test_from_a_table_to_predictions_and_a_report():
     assert r2_score(table.price[1:], predicted.price[1:]) > 0.9
     new.drop(columns="AREA").to_csv("new.csv", index=False)
     assert "no column 'area'" in invoke("predict", "a", "new.csv").stderr
+    report = Path("a/report.html").read_text()
+    assert lines[0] in report
+    assert lines[-1] in report
     Path("a/report.html").unlink()
-    assert Path(invoke("report", "a").stdout.strip()).exists()
+    assert lines[-1] in Path(invoke("report", "a").stdout.strip()).read_text()
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_label_like_a_formula_stays_text():
     table = houses(300)
     table.assign(price=(table.area > 900).map({True: "=1+1", False: "low"})).to_csv("t.csv")

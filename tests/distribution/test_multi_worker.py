@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 import ranked
-from mishaps import ENVIRONMENT, start, wait_until
+from mishaps import ENVIRONMENT, start, wait_until, with_keras
 from namespaces import UNSHARE, needs_namespace
 from problems import assert_same_weights, curves
 
@@ -21,6 +21,9 @@ from nasrun import ClusterError, ConfigError, DataError, evaluate, load_model
 from nasrun.cli.files import read_config
 from nasrun.distribution.cluster import Cluster, free_ports
 
+pytestmark = pytest.mark.long
+
+RANK = [sys.executable, "-c", with_keras("import sys, ranked; ranked.main(*sys.argv[1:])")]
 BIN = Path(sys.executable).parent
 SAME = [case.__name__ for case in ranked.LIKE_ONE_PROCESS]
 TROUBLES = (
@@ -57,7 +60,7 @@ def assert_like_one_process(results, folder, name, **hyperparameters):
 def test_ranks_reach_the_weights_of_one_process_for_several_trials_in_a_row(how, tmp_path):
     (prefix, names), count = STARTS[how], int(how[-1])
     ranked.write_shards(tmp_path)
-    command = [*prefix, sys.executable, ranked.__file__, tmp_path, *names]
+    command = [*prefix, *RANK, tmp_path, *names]
     subprocess.run(command, env=ENVIRONMENT, check=True, timeout=300)
     ranks = outcomes_in(tmp_path)
     assert len(ranks) == count
@@ -116,17 +119,7 @@ def test_two_hosts_joined_by_a_cable_reach_the_weights_of_one_process(tmp_path):
     first, second = (Cluster(["10.9.0.1:2222", "10.9.0.2:2222"], rank) for rank in (0, 1))
     hosts = {"FIRST": first.environment()["TF_CONFIG"], "SECOND": second.environment()["TF_CONFIG"]}
     names = ["plain", "normalised"]
-    command = [
-        *UNSHARE,
-        "sh",
-        "-ec",
-        script,
-        "sh",
-        sys.executable,
-        ranked.__file__,
-        tmp_path,
-        *names,
-    ]
+    command = [*UNSHARE, "sh", "-ec", script, "sh", *RANK, tmp_path, *names]
     subprocess.run(command, env=ENVIRONMENT | hosts, check=True, timeout=300)
     for name in names:
         first_result, second_result = (each[name] for each in outcomes_in(tmp_path))
@@ -182,7 +175,7 @@ for attempt in range(2):
 """
     addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
     clusters = [Cluster(addresses, rank).environment()["TF_CONFIG"] for rank in (0, 1)]
-    ranks = [start(script, long_trial, cluster) for cluster in clusters]
+    ranks = [start(with_keras(script), long_trial, cluster) for cluster in clusters]
     try:
         wait_until(Path("hold.reached").exists, 120)
         os.kill(ranks[victim].pid, harm)

@@ -56,6 +56,7 @@ def read_all(records):
     return [np.concatenate(each) for each in zip(*records.read(None), strict=True)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["distmis", "cosmoflow", "frnn", "recce"])
 def test_each_example_is_far_ahead_of_the_trivial_predictor(name):
     done = subprocess.run(
@@ -85,6 +86,7 @@ def volumes():
     return images, masks
 
 
+@pytest.mark.long
 def test_distmis_reads_its_files_and_runs_its_recipe(volumes):
     for read, written in zip(read_all(distmis.load_records("$DATA")[0]), volumes, strict=True):
         np.testing.assert_array_equal(read, np.moveaxis(written[:4], 1, -1))
@@ -96,6 +98,8 @@ def test_distmis_reads_its_files_and_runs_its_recipe(volumes):
         distmis.load_records("$DATA")
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("warm_worker")
 def test_distmis_runs_its_grid(volumes):
     small = "search_space.kwargs={depths: [0], widths: [2]}"
     table = distmis.run_grid(
@@ -155,6 +159,7 @@ def test_a_shots_score_leaves_out_the_start_and_a_disruptions_last_moments():
     assert frnn.difficulty(y_true, y_pred)[0].tolist() == [-3, -1, 2, 0]
 
 
+@pytest.mark.long
 def test_frnn_runs_its_recipe_under_mpiexec_as_in_one_process():
     for split in ("train", "valid", "test"):
         Path(split).mkdir()
@@ -212,6 +217,7 @@ def test_recces_terms_are_their_formulas(labels, replicas):
     )
 
 
+@pytest.mark.long
 def test_recce_runs_its_recipe_on_pictures_and_shows_reconstructions():
     for split, kind, index in np.ndindex(2, 2, 2):
         path = Path(("train", "valid")[split], ("real", "fake")[kind], f"{index}.png")

@@ -61,6 +61,11 @@ class Hold(keras.callbacks.Callback):
             wait_until(lambda: not self.flag.exists(), 300)
 
 
+def with_keras(script):
+    """Return a script that first imports Keras as a worker does, in half the usual time."""
+    return f"from nasrun.quiet import import_quietly; import_quietly('keras')\n{script}"
+
+
 def start(script, *arguments, prefix=(), **options):
     command = [*prefix, sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, **options)

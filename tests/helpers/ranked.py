@@ -1,11 +1,7 @@
-"""Trials for several ranks. As a script, it runs those named in a row, and stores each outcome.
-
-Usage: python ranked.py FOLDER NAME...
-"""
+"""Trials for several ranks. `main` runs those named in a row, and stores each outcome."""
 
 import os
 import pickle
-import sys
 import time
 from pathlib import Path
 
@@ -211,8 +207,8 @@ def declared(folder):
     return problem.to_config(problem.configuration_space().sample_configuration())
 
 
-def main(folder, names):
-    outcomes = {}
+def main(place, *names):
+    folder, outcomes = Path(place), {}
     for name in names:
         made = globals()[name](folder) | {"strategy": "multi_worker", "job_id": name}
         made["log_dir"] = folder / f"rank_{rank()}"
@@ -222,7 +218,3 @@ def main(folder, names):
         except Exception as error:
             outcomes[name] = error
     (folder / f"{rank()}.pickle").write_bytes(pickle.dumps(outcomes))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])

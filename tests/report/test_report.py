@@ -31,6 +31,7 @@ PROBE = """<script>onload = () => {
 }</script>"""
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_the_report_works_in_a_browser(tmp_path):
     if not (browser := shutil.which("chromium")):
         pytest.skip("needs chromium")

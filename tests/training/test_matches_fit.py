@@ -34,6 +34,15 @@ PLAIN = stack(Dense(6, "tanh"), Dense(1))
 BatchNorm = operation(layers.BatchNormalization)
 
 
+def in_batches(arrays, size):
+    """Return a plain dataset. The one that `fit` makes of arrays is rewritten in every epoch."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    tensors = keras.tree.map_structure(np.float32, keras.tree.lists_to_tuples(arrays))
+    return tf.data.Dataset.from_tensor_slices(tensors).batch(size).with_options(options)
+
+
 def fit_like(watched, config, optimizer, loss=None, data=None, metrics=None, **options):
     """Train a copy of the watched model with `fit`, and compare the weights and the losses."""
     settings = config["hyperparameters"]
@@ -49,18 +58,22 @@ def fit_like(watched, config, optimizer, loss=None, data=None, metrics=None, **o
         jit_compile=False,
     )
     history = model.fit(
-        *train[:2],
-        batch_size=settings["batch_size"],
+        in_batches(train, settings["batch_size"]),
         epochs=settings["num_epochs"],
-        validation_data=valid,
+        validation_data=in_batches(valid, settings["batch_size"]),
         shuffle=False,
         verbose=0,
         **options,
     ).history
+    assert_like(watched, model.get_weights(), history)
+    return model.get_weights(), history
+
+
+def assert_like(watched, weights, history):
     assert (
         max(np.abs(a - b).max() for a, b in zip(watched.final, watched.initial, strict=True)) > 1e-4
     )
-    assert_same_weights(watched.final, model.get_weights())
+    assert_same_weights(watched.final, weights)
     # fit gives each output's loss as a mean of batches, which overweights a short last one.
     for name, values in history.items():
         if "output" in name and name.endswith("_loss"):
@@ -133,11 +146,12 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("replicas", [1, 2, 4])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_each_kind_of_layer_on_one_two_and_four_replicas(name, replicas):
-    settings = config(space=NETWORKS[name], hyperparameters=steady(replicas=replicas))
-    fit_like(watch(settings), settings, sgd())
+def test_each_kind_of_layer_on_one_two_and_four_replicas(name):
+    made = [config(space=NETWORKS[name], hyperparameters=steady(replicas=n)) for n in (1, 2, 4)]
+    fitted = fit_like(watch(made[0]), made[0], sgd())
+    for settings in made[1:]:
+        assert_like(watch(settings), *fitted)
 
 
 @pytest.mark.parametrize(("replicas", "smoothing"), [(1, 0), (2, 0), (4, 0.1)])
@@ -251,7 +265,7 @@ def test_sample_weights():
     rng = np.random.default_rng(1)
     train, valid = ((x, y, rng.uniform(0, 2, len(x))) for x, y in regression())
     settings = config({"train": train, "valid": valid}, space=PLAIN, hyperparameters=steady())
-    fit_like(watch(settings), settings, sgd(), data=(train, valid), sample_weight=train[2])
+    fit_like(watch(settings), settings, sgd(), data=(train, valid))
 
 
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")

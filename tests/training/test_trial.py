@@ -12,7 +12,7 @@ from problems import (
 )
 from sklearn.metrics import r2_score
 
-from nasrun import ConfigError, DataError, Workers, evaluate, load_model
+from nasrun import ConfigError, DataError, evaluate, load_model
 from nasrun.artifacts.results import read_result
 from nasrun.result import Pruner
 
@@ -68,15 +68,14 @@ def test_a_trial_can_go_on_from_its_best_epoch(tmp_path):
 
 
 @pytest.mark.parametrize("trouble", [lambda: 1 / 0, lambda: time.sleep(60)], ids=["error", "hang"])
-def test_trouble_with_the_test_set_changes_no_score(trouble, tmp_path):
+def test_trouble_with_the_test_set_changes_no_score(trouble, tmp_path, warm_worker):
     def own(y_true, y_pred):
         return trouble() if len(y_true) == 3 else 0
 
     train, (x, y) = regression()
     data = {"train": train, "valid": (x, y), "test": (x[:3], y[:3])}
-    with Workers(1) as workers:
-        made = config(data, metrics=["r2", own], limits={"seconds": 8}, log_dir=tmp_path)
-        result = workers.submit(made).result()
+    made = config(data, metrics=["r2", own], limits={"seconds": 8}, log_dir=tmp_path)
+    result = warm_worker.submit(made).result()
     assert (result.status, result.test) == ("ok", {})
     assert result.objective == pytest.approx(evaluate(config()).objective, abs=1e-5)
     assert "test set could not be measured" in read_result(result.directory).error

@@ -70,6 +70,7 @@ def test_optuna_can_open_the_study(exhaustive):
         (small_problem(lambda: problems.regression(71)), {"resume": True}, r"data\.train was"),
     ],
 )
+@pytest.mark.usefixtures("warm_worker")
 def test_an_existing_search_is_not_overwritten_or_mixed_with_another(
     exhaustive, problem, options, message
 ):
@@ -93,6 +94,7 @@ def test_an_existing_search_is_not_overwritten_or_mixed_with_another(
         ({"resume": True}, "give its log_dir"),
     ],
 )
+@pytest.mark.usefixtures("warm_worker")
 def test_a_mistake_is_refused_and_leaves_no_folder(options, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ConfigError, match=message):
@@ -100,6 +102,7 @@ def test_a_mistake_is_refused_and_leaves_no_folder(options, message, tmp_path, m
     assert not list(tmp_path.glob("nasrun-runs/*"))
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_pruned_trial_is_never_the_best_and_the_progress_is_shown(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     prunes_the_good = optuna.pruners.ThresholdPruner(upper=0.5)
@@ -114,6 +117,7 @@ def test_a_pruned_trial_is_never_the_best_and_the_progress_is_shown(tmp_path, mo
     )
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_run_of_identical_failures_stops_the_search_with_its_reason(tmp_path):
     problem = small_problem(callbacks={"LambdaCallback": {"on_train_begin": lambda logs: 1 / 0}})
     problem.search_space("nasrun.search_spaces.FeedForwardSpace", num_layers=1, num_units=(1, 4))
@@ -130,13 +134,14 @@ def test_a_budget_in_seconds_still_gives_a_result(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.usefixtures("warm_worker")
 def test_a_signal_loses_only_the_running_trials_and_resume_finishes_the_budget(tmp_path, number):
     script = """
 import sys, nasrun, searches
 nasrun.search(searches.small_problem(), 12, workers=2, log_dir=sys.argv[1])
 """
     table = tmp_path / "results.csv"
-    process = mishaps.start(script, tmp_path)
+    process = mishaps.start(mishaps.with_keras(script), tmp_path)
     mishaps.wait_until(lambda: table.exists() and len(table.read_text().splitlines()) > 3, 200)
     process.send_signal(number)
     assert process.wait() == -number
@@ -151,6 +156,15 @@ nasrun.search(searches.small_problem(), 12, workers=2, log_dir=sys.argv[1])
     assert after["m:timestamp_gather"].is_monotonic_increasing
 
 
+@pytest.mark.usefixtures("warm_worker")
+def test_a_resumed_search_keeps_its_models_and_its_algorithm(tmp_path):
+    search(small_problem(), 12, workers=1, algorithm="grid", keep=7, log_dir=tmp_path)
+    table = search(small_problem(), 14, workers=1, log_dir=tmp_path, resume=True).results
+    assert len(list(tmp_path.rglob("model.keras"))) == 7
+    assert table["p:arch_seq"].is_monotonic_increasing
+    assert "pruned" not in set(table["m:status"])
+
+
 OLD_RESULTS = """p:arch_seq,p:momentum,p:optimizer,objective,job_id
 [0],0.0,adadelta,0.5,0
 [1],0.0,adam,F,1
@@ -158,6 +172,7 @@ OLD_RESULTS = """p:arch_seq,p:momentum,p:optimizer,objective,job_id
 """
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_warm_start_trains_the_old_best_again(tmp_path):
     (tmp_path / "old.csv").write_text(OLD_RESULTS)
     found = search(
@@ -196,6 +211,7 @@ print("tensorflow" in sys.modules)
     ]
 
 
+@pytest.mark.usefixtures("warm_worker")
 def test_a_space_or_data_edited_in_place_is_not_resumed(tmp_path):
     widths, rows = [4, 8], [70]
 

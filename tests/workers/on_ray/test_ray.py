@@ -5,10 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from mishaps import ENVIRONMENT
 from namespaces import LOOPBACK_ONLY, needs_namespace, ray_environment
 
 
+@pytest.mark.long
 @needs_namespace
 def test_workers_searches_and_tune_on_a_real_cluster():
     tests = Path(__file__).with_name("on_a_ray_cluster.py")
