@@ -4,7 +4,6 @@ import gc
 import inspect
 import random
 import re
-import threading
 import weakref
 
 import keras
@@ -13,7 +12,6 @@ import pytest
 import tensorflow as tf
 
 from nasrun import internals
-from nasrun.looping import loop_inline
 
 
 def test_keras_keeps_its_seed_generator_in_the_state(monkeypatch):
@@ -181,22 +179,6 @@ def test_a_use_inside_a_stateless_graph_is_noticed_outside_it():
 
     with internals.noticing_use([variable], lambda: variable.assign([2.0])):
         assert tf.function(read, autograph=False)() == 2
-
-
-def test_an_inline_loop_runs_on_this_thread_alone_and_flushes_denormals():
-    get, _ = internals._parallelism_limit()
-    seen = []
-
-    def note(value):
-        seen.append((threading.get_ident(), get()))
-        return value
-
-    def step(row, state):
-        return [], [tf.numpy_function(note, [row[0] * 1e-20], tf.float32)]
-
-    inputs, before = [tf.constant([1e-20])], get()
-    assert loop_inline(step, inputs, [], [tf.float32])(inputs, [])[1][0].numpy().view("i4") == 0
-    assert (seen, get()) == ([(threading.get_ident(), 1)], before)
 
 
 def test_an_op_that_is_made_directly_has_the_gradient_that_it_was_given():

@@ -36,7 +36,7 @@ class Column:
 
     def encode(self, values: pd.Series) -> list[Any]:
         if self.kind == "category":  # one that is rare or was never seen gets only zeros
-            codes = pd.Index(self.categories).get_indexer(values)
+            codes = values.map({each: self._code(each) for each in values.unique()}).to_numpy()
             return [codes == code for code in range(len(self.categories))]
         filled = values.fillna(self.median).to_numpy()
         features = [filled, *([values.isna().to_numpy()] if self.marks_missing else [])]
@@ -44,6 +44,14 @@ class Column:
             angle = 2 * np.pi * (filled % days) / days
             features += [np.sin(angle), np.cos(angle)]
         return features
+
+    def _code(self, category: str) -> int:
+        if category in self.categories:
+            return self.categories.index(category)
+        # A spreadsheet drops the zeros in front of a code such as 007.
+        bare = [each.lstrip("0") if each.isdecimal() else None for each in self.categories]
+        wanted = category.lstrip("0")
+        return bare.index(wanted) if category.isdecimal() and bare.count(wanted) == 1 else -1
 
 
 @dataclasses.dataclass(frozen=True)

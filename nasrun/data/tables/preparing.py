@@ -69,10 +69,9 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
         is_text = kinds.get(name) == "category"
         _refuse_totals(frame[name] if is_text else frame[name].tail(5).astype(str))
     kinds |= {target: "number"} if options.task == "regression" else {}
-    if not (group or time):
-        others = [name for name in kinds if name not in (target, *options.text)]
-        group = _repeated_id(frame[others])
-    kinds |= {name: "category" for name in (group, *options.text) if name is not None}
+    ids = _repeated_ids(frame[[name for name in kinds if name not in named]])
+    group = group if group or time else _owner_among(ids)
+    kinds |= {name: "category" for name in (group, *ids, *options.text) if name is not None}
     values, spellings = read_values(frame, kinds, dict.fromkeys(kinds, options.spelling))
     y, task = _target(frame[target], values[target], kinds[target], options.task)
     notes = [
@@ -126,13 +125,17 @@ def _refuse_totals(cells: pd.Series) -> None:
             raise DataError(f"Column {cells.name!r}, {place}, says {text!r}. Remove the totals.")
 
 
-def _repeated_id(frame: pd.DataFrame) -> str | None:
+def _repeated_ids(frame: pd.DataFrame) -> dict[str, int]:
+    """Return how many values there are in each column of ids that several rows share."""
+    counts = {
+        name: as_categories(frame[name]).nunique() for name in filter(_OWNER_NAME.fullmatch, frame)
+    }
+    return {name: count for name, count in counts.items() if count <= 0.9 * len(frame)}
+
+
+def _owner_among(ids: dict[str, int]) -> str | None:
     """Return the column that says whose rows they are. A network could learn each by heart."""
-    names = [
-        name
-        for name in filter(_OWNER_NAME.fullmatch, frame)
-        if _FEWEST_GROUPS < as_categories(frame[name]).nunique() <= 0.9 * len(frame)
-    ]
+    names = [name for name, count in ids.items() if count > _FEWEST_GROUPS]
     if len(names) > 1:
         raise DataError(
             f"The ids in {' and '.join(names)} repeat. Pass --group for the one that will be new "

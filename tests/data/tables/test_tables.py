@@ -219,3 +219,16 @@ def test_a_tables_searched_rate_can_be_fixed():
     assert problem.hyperparameter_names == ["learning_rate"]
     problem.hyperparameters(learning_rate=0.5)
     assert problem.gen_config()["hyperparameters"]["learning_rate"] == 0.5
+
+
+def test_a_few_repeated_ids_are_categories():
+    table = prepared(HOUSES.assign(agent_id=100 + np.arange(200) % 3))
+    assert "Read as categories: <script>, agent_id." in table.notes
+
+
+def test_a_code_that_lost_its_leading_zeros_is_the_same_code():
+    codes = np.resize(["01067", "00000", "20095", None], 200)
+    encoding = prepared(HOUSES[["area", "price"]].assign(zip=codes)).splits[0][0].encoding
+    new = pd.DataFrame({"area": 1, "zip": [1067, 0, 20095, None, 67]})
+    expected = [[0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]]
+    assert encoding.encode_raw(new).values[:, 1:].tolist() == expected
