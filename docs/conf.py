@@ -16,3 +16,5 @@ default_role = "literal"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
+html_static_path = ["static"]
+html_css_files = ["tables.css"]

@@ -110,7 +110,7 @@ def as_categories(column: pd.Series) -> pd.Series:
         for cell in cells.dropna().unique()
         if isinstance(cell, float) and cell.is_integer()
     }
-    return cells.map(lambda cell: "" if pd.isna(cell) else key(whole.get(cell, cell)))
+    return cells.map(lambda cell: "" if pd.isna(cell) else key(whole.get(cell, cell)).rstrip("."))
 
 
 def _kind_of_cell(cell: Any) -> Kind | None:

@@ -29,6 +29,7 @@ def csv(**options):
     "content",
     [
         CLEAN.encode(),
+        CLEAN.replace("Lyon", "Lyon.", 3).encode(),
         CLEAN.replace("É", "E\u0301", 3).encode(),
         csv(sep=";", decimal=",", date_format="%d.%m.%Y", lineterminator="\r\n").encode("cp1252"),
         csv(sep="\t", date_format="%m/%d/%Y", na_rep="N/A").encode("utf-16"),
@@ -36,7 +37,7 @@ def csv(**options):
         csv(date_format="%B %d, %Y", quoting=1).upper().encode(),
         ("Price\n\nHouses, sold in 2020\n" + CLEAN.replace("\n", ",\n\n,,,\n")).encode(),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_table_as_people_save_it_is_the_clean_table(tmp_path, content):
     (tmp_path / "t.csv").write_bytes(content)
