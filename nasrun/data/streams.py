@@ -95,7 +95,8 @@ class StreamSplit:
 
     def source(self, order: Order, batch: int) -> Source:
         own = copy.copy(self)
-        if isinstance(self._stream, PipelineStream):
+        # Only for training: scores must be of the same rows each time.
+        if isinstance(self._stream, PipelineStream) and self._name == "train":
             own._stream = self._stream.for_one_trial()
         return _StreamSource(own, order.seed, order.shuffles)
 

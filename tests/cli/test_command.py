@@ -1,5 +1,6 @@
 """The installed command, on the manual's own files."""
 
+import gc
 import io
 import json
 import re
@@ -30,7 +31,8 @@ def folder(tmp_path, monkeypatch):
         "import problems\ndef load():\n    print('loading')\n    return problems.regression()"
     )
     Path("config.yaml").write_text(CONFIG)
-    return tmp_path
+    yield tmp_path
+    gc.unfreeze()  # the command takes the process for its own
 
 
 def installed(*arguments):

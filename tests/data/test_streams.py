@@ -323,3 +323,15 @@ def test_a_pipelines_own_random_ops_draw_anew_each_epoch_and_alike_in_each_trial
     losses = evaluate(settings).history["loss"]
     assert len(set(losses)) == 4
     assert evaluate(settings).history["loss"] == losses
+
+
+def test_a_large_validation_pipeline_with_random_ops_is_the_same_each_epoch(monkeypatch):
+    def load():
+        train, valid = regression()
+        rows = tf.data.Dataset.from_tensor_slices(valid)
+        return train, rows.map(lambda x, y: (x + tf.random.normal([4], dtype=x.dtype), y))
+
+    monkeypatch.setattr(loading, "_KEPT_VALUES", 0)
+    result = evaluate(config(load_data={"func": load}, space=stack(Dense(1, trainable=False))))
+    first, second = result.history["val_loss"]
+    assert first == second

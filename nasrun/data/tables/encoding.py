@@ -48,10 +48,9 @@ class Column:
     def _code(self, category: str) -> int:
         if category in self.categories:
             return self.categories.index(category)
-        # A spreadsheet drops the zeros in front of a code such as 007.
-        bare = [each.lstrip("0") if each.isdecimal() else None for each in self.categories]
-        wanted = category.lstrip("0")
-        return bare.index(wanted) if category.isdecimal() and bare.count(wanted) == 1 else -1
+        bare = _bare(category)
+        alike = [code for code, each in enumerate(self.categories) if _bare(each) == bare]
+        return alike[0] if len(alike) == 1 else -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,3 +107,8 @@ def read_values(
         for name, kind in kinds.items()
     }
     return pd.DataFrame({name: each.to_numpy() for name, each in columns.items()}), spellings
+
+
+def _bare(category: str) -> str:
+    """A spreadsheet drops the zeros in front of a code such as 007, and people a full stop."""
+    return category.lstrip("0") or "0" if category.isdecimal() else category.rstrip(".")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from nasrun.data.arrays import Array
@@ -77,8 +78,11 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
     notes = [
         f"{target} is a {task}" + ("." if task == "regression" else f" with {y.nunique()} classes.")
     ]
-    if group:
-        notes.append(f"Rows with the same {group} stay in one split, and it is no feature.")
+    if group and not options.group:
+        notes.append(
+            f"Rows with the same {group} stay in one split, and it is not used to predict. "
+            "If the rows to predict have these same ids, pass it to --text."
+        )
     if unknown := int(y.isna().sum()):
         notes.append(f"Left out {unknown:,} rows without a {target}.")
     values, y = values[y.notna()], y.dropna()
@@ -100,10 +104,12 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
     if time and (kinds.get(time, "category") == "category" or values[time].isna().any()):
         raise DataError(f"To split by {time!r}, every row needs a date or a number there.")
 
+    # Across owners, a few coarse features would tie all rows together.
+    compared = [*features, group] if group and not options.group else features
     parts = (
         splitting.by_time(values[time])
         if time
-        else _dealt(values, features, y, task, group, options.seed)
+        else _dealt(values, compared, y, task, group, options.seed)
     )
     notes += _about_splits([y[parts == part] for part in range(3)], task)
     train = values[parts == 0]
@@ -127,10 +133,13 @@ def _refuse_totals(cells: pd.Series) -> None:
 
 def _repeated_ids(frame: pd.DataFrame) -> dict[str, int]:
     """Return how many values there are in each column of ids that several rows share."""
-    counts = {
-        name: as_categories(frame[name]).nunique() for name in filter(_OWNER_NAME.fullmatch, frame)
-    }
-    return {name: count for name, count in counts.items() if count <= 0.9 * len(frame)}
+    counts = {}
+    for name in filter(_OWNER_NAME.fullmatch, frame):
+        ids = as_categories(frame[name])
+        ids = ids[~ids.isin(MISSING)]
+        if ids.nunique() <= 0.9 * len(ids):
+            counts[name] = ids.nunique()
+    return counts
 
 
 def _owner_among(ids: dict[str, int]) -> str | None:
@@ -203,7 +212,9 @@ def _dealt(
     seed: int,
 ) -> Array:
     together = [pd.util.hash_pandas_object(values[features], index=False).to_numpy()]
-    together += [pd.factorize(values[group])[0]] if group else []
+    if group:  # rows without one have nothing in common
+        codes = pd.factorize(values[group])[0]
+        together.append(np.where(values[group].isin(MISSING), -1 - np.arange(len(y)), codes))
     bins = max(1, min(10, len(y) // 100))
     strata = (
         y.rank(pct=True).mul(bins).clip(upper=bins - 1).astype(int) if task == "regression" else y

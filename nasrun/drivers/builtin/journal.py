@@ -16,7 +16,6 @@ from nasrun.artifacts.files import (
     claim_next,
     lock_folder,
     numbered_folders,
-    read_json,
     storage_errors,
     write_json,
     write_text,
@@ -46,7 +45,7 @@ class Journal:
 
     def __init__(self, directory: Path, searched: list[str]) -> None:
         self.directory, self._searched = directory, searched
-        self.record = read_json(directory / SEARCH) if (directory / SEARCH).exists() else {}
+        self.record: dict[str, Any] = {}
         path = directory / JOURNAL
         with storage_errors("open", path), quiet_optuna():
             if path.exists():

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import optuna
 
-from nasrun.artifacts.results import read_result
+from nasrun.artifacts.files import read_json
+from nasrun.artifacts.results import SEARCH, read_result
 from nasrun.declaration.decisions import is_decision
 from nasrun.description import as_data
 from nasrun.drivers.builtin.algorithms import make_algorithm
@@ -97,13 +98,14 @@ def search(
     """
     budget = Budget(trials, seconds)
     with claim(log_dir, resume) as directory, SearchProgress(progress) as display:
-        journal = Journal(directory, problem.hyperparameter_names)
-        options = Options.choose(journal.record, algorithm=algorithm, prune=prune, keep=keep)
+        stored = read_json(directory / SEARCH) if (directory / SEARCH).exists() else {}
+        options = Options.choose(stored, algorithm=algorithm, prune=prune, keep=keep)
         # Early, so that the workers start while the data loads.
         pool = Workers(workers, backend, cpus=cpus, gpus=gpus, processes=processes)
         try:
             prepare_elsewhere(problem, functools.partial(call_with_tensorflow, pool))
-            record = identify(problem, seed, journal.record)
+            record = identify(problem, seed, stored)
+            journal = Journal(directory, problem.hyperparameter_names)
             budget.count_earlier([trial.user_attrs for trial in journal.trials])
             fresh_seed = (record["seed"] + len(journal.trials)) % 2**32  # a resume draws anew
             candidates = Candidates(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from nasrun import DataError, problem_from_table
 from nasrun.data.tables.cells import Spelling, as_numbers, kind_of
+from nasrun.data.tables.encoding import Column, Encoding
 from nasrun.data.tables.preparing import TableOptions, prepare_table
 
 HOUSES = houses()
@@ -233,3 +234,22 @@ def test_a_code_that_lost_its_leading_zeros_is_the_same_code():
     new = pd.DataFrame({"area": 1, "zip": [1067, 0, 20095, None, 67]})
     expected = [[0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]]
     assert encoding.encode_raw(new).values[:, 1:].tolist() == expected
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_rows_without_an_id_are_no_group(repeats):
+    ids = pd.Series(np.arange(200) // repeats * 3).where(np.arange(200) < 60)
+    sizes = [len(y) for _, y in prepared(HOUSES.assign(coupon_id=ids)).splits]
+    assert sizes == pytest.approx([140, 30, 30], abs=4)
+
+
+def test_owners_that_share_their_few_features_can_still_be_split():
+    rows = np.arange(700)
+    sales = pd.DataFrame({"store_id": rows // 7, "weekday": rows % 7 * 2, "price": np.sqrt(rows)})
+    sizes = [len(y) for _, y in prepared(sales).splits]
+    assert sizes == pytest.approx([490, 105, 105], abs=7)
+
+
+def test_a_stored_category_may_end_in_a_full_stop():
+    encoding = Encoding([Column("job", "category", Spelling(), categories=["admin.", "cook"])])
+    assert encoding.encode_raw(pd.DataFrame({"job": ["Admin."]})).values.tolist() == [[1, 0]]
