@@ -153,8 +153,10 @@ def has_random_ops(function: Any) -> bool:
 
 def pipeline_functions(dataset: tf.data.Dataset) -> list[Any]:
     """Return the traced functions of every stage of a dataset."""
-    own = [each.function for each in dataset._functions()]
-    return own + [each for earlier in dataset._inputs() for each in pipeline_functions(earlier)]
+    stages = [dataset]
+    for stage in stages:  # it grows; a chain of `concatenate` may be too deep for recursion
+        stages += stage._inputs()
+    return [each.function for stage in stages for each in stage._functions()]
 
 
 def never_ends(dataset: tf.data.Dataset) -> bool:

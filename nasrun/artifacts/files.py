@@ -97,9 +97,10 @@ def numbered_folders(parent: Path) -> set[int]:
 
 def claim_next(parent: Path, first: int) -> Path:
     """Make the folder with the next number. Of many processes, `mkdir` lets one succeed."""
+    parent.mkdir(parents=True, exist_ok=True)
     number = max(numbered_folders(parent), default=first - 1)
     while True:
         number += 1
         with contextlib.suppress(FileExistsError):
-            (parent / str(number)).mkdir(parents=True)
+            (parent / str(number)).mkdir()
             return parent / str(number)

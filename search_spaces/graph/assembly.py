@@ -20,7 +20,7 @@ class Input(Operation):
     def __init__(self, shape: tuple[int, ...], batch_size: int | None, name: str) -> None:
         self.shape, self.batch_size, self.name = shape, batch_size, name
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         return keras.Input(self.shape, self.batch_size, name=self.name)
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ class _Merge(Linked):
         super().__init__(search_space, stacked_nodes or [])
         self.activation, self.axis = keras_activation(activation), axis
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         if len(inputs) < 2:
             return inputs
         rank = max(len(tensor.shape) for tensor in inputs)

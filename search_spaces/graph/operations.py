@@ -35,7 +35,7 @@ class Operation:
     def init(self, node: "Node") -> None:
         """Run when this operation is set on, or chosen for, `node`. It may add edges."""
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         """Return a tensor, or a list of any number of them."""
         if not inputs:
             raise ArchitectureError(f"No tensor reaches {self}.")
@@ -56,7 +56,7 @@ class DeferredLayer(Operation):
             args, options = map_leaves(keras_activation, (self.args, self.kwargs))
             self.layer = self.cls(*args, **options)
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         self.make()
         return super().__call__(inputs)
 
@@ -80,14 +80,14 @@ def operation(cls: type) -> Callable[..., Operation]:
 class Identity(Operation):
     """Pass the input on."""
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         return inputs
 
 
 class Zero(Operation):
     """Give no tensor."""
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         return []
 
 
@@ -97,7 +97,7 @@ class Tensor(Operation):
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         return self.tensor
 
 
@@ -119,7 +119,7 @@ class Connect(Linked):
     def __init__(self, search_space: "SearchSpace", source_node: "Node | Sequence[Node]") -> None:
         super().__init__(search_space, source_node)
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], **kwargs: Any) -> Any:
         return inputs
 
 

@@ -36,7 +36,7 @@ class Column:
 
     def encode(self, values: pd.Series) -> list[Any]:
         if self.kind == "category":  # one that is rare or was never seen gets only zeros
-            codes = values.map({each: self._code(each) for each in values.unique()}).to_numpy()
+            codes = self._codes(values)
             return [codes == code for code in range(len(self.categories))]
         filled = values.fillna(self.median).to_numpy()
         features = [filled, *([values.isna().to_numpy()] if self.marks_missing else [])]
@@ -45,12 +45,12 @@ class Column:
             features += [np.sin(angle), np.cos(angle)]
         return features
 
-    def _code(self, category: str) -> int:
-        if category in self.categories:
-            return self.categories.index(category)
-        bare = _bare(category)
-        alike = [code for code, each in enumerate(self.categories) if _bare(each) == bare]
-        return alike[0] if len(alike) == 1 else -1
+    def _codes(self, values: pd.Series) -> NDArray[np.int64]:
+        exact = {each: code for code, each in enumerate(self.categories)}
+        bare = pd.Series(exact, dtype=int).rename(_bare)
+        loose = bare[~bare.index.duplicated(keep=False)].to_dict()
+        codes = {each: exact.get(each, loose.get(_bare(each), -1)) for each in values.unique()}
+        return values.map(codes).to_numpy()
 
 
 @dataclasses.dataclass(frozen=True)
