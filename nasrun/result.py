@@ -73,6 +73,11 @@ class Result:
         return len(self.history.get("loss", []))
 
 
+def series_of(history: History) -> dict[str, list[float]]:
+    """Return the entries that have a value for each epoch."""
+    return {name: each for name, each in history.items() if isinstance(each, list)}
+
+
 def log_trouble(result: Result) -> None:
     """Warn through the `nasrun` logger if anything went wrong."""
     if result.error:

@@ -13,7 +13,7 @@ from typing import Any
 
 from nasrun.artifacts.files import read_json, write_json, write_text
 from nasrun.nested import map_leaves
-from nasrun.result import History, Result
+from nasrun.result import History, Result, series_of
 
 RESULT, HISTORY, SEARCH = "result.json", "history.csv", "search.json"
 TABLE, MODEL, NOTES = "results.csv", "model.keras", "notes.txt"
@@ -65,7 +65,7 @@ def read_result(directory: Path) -> Result:
 
 def write_history(directory: Path, history: History) -> None:
     """Write a row for each epoch."""
-    columns = {name: values for name, values in history.items() if isinstance(values, list)}
+    columns = series_of(history)
     rows = ([epoch, *row] for epoch, row in enumerate(zip(*columns.values(), strict=True), start=1))
     write_text(directory / HISTORY, csv_text([["epoch", *columns], *rows]))
 

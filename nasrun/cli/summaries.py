@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from nasrun.artifacts.files import write_text
 from nasrun.artifacts.results import NOTES
-from nasrun.result import Result
+from nasrun.result import Result, series_of
 
 if TYPE_CHECKING:
     from nasrun.drivers.builtin.searching import SearchResult
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def of_trial(result: Result) -> Iterator[str]:
     yield f"status: {result.status}\narch_seq: {result.arch_seq}\nseed: {result.seed}"
     if result.best_epoch:
-        series = {name: each for name, each in result.history.items() if type(each) is list}
+        series = series_of(result.history)
         at_best = {name: each[result.best_epoch - 1] for name, each in series.items()}
         yield f"best epoch: {result.best_epoch}  {_listed(at_best)}"
     if result.test:

@@ -12,7 +12,7 @@ from nasrun.artifacts.results import MODEL, NOTES, SEARCH, TABLE, read_result, t
 from nasrun.drawing import draw
 from nasrun.errors import StorageError
 from nasrun.report import analysis, charts
-from nasrun.result import Result
+from nasrun.result import Result, series_of
 from nasrun.text import read_text
 
 _CURVES = 10
@@ -47,8 +47,8 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
 
 def _curve_of(objective: str, best: Result) -> str:
     """Return the series that the objective reads, under whatever spelling, or else the loss."""
-    series = [name for name, each in best.history.items() if isinstance(each, list)]
-    at_best = {name: abs(best.history[name][(best.best_epoch or 0) - 1]) for name in series}
+    series = series_of(best.history)
+    at_best = {name: abs(each[(best.best_epoch or 0) - 1]) for name, each in series.items()}
     fitting = [name for name in series if at_best[name] == abs(best.objective)]
     named = [name for name in fitting if name in objective]
     return max(named or fitting or {"val_loss", "loss"} & set(series), key=len)

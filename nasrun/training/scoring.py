@@ -8,7 +8,7 @@ from typing import Any
 
 from nasrun.data.arrays import Array
 from nasrun.objective import Objective
-from nasrun.result import History, Status
+from nasrun.result import History, Status, series_of
 from nasrun.training.loop import Epoch, Loop
 from nasrun.training.measures import Logs, Measures
 
@@ -103,8 +103,7 @@ class Scorer:
         self._started -= state["history"]["training_time"]
 
     def _end_loop(self) -> None:
-        history = self._outcome.history
-        self._loop.end({name: each[-1] for name, each in history.items() if type(each) is list})
+        self._loop.end({name: each[-1] for name, each in series_of(self._outcome.history).items()})
 
     def _fingerprint(self, weights: list[Array]) -> str:
         if not self._loop.may_replace_weights:
@@ -125,9 +124,8 @@ class Scorer:
             if isinstance(values, list):
                 values += [math.nan] * (index + 1 - len(values))
                 values[index] = number
-        for values in history.values():
-            if isinstance(values, list):
-                values += [math.nan] * (index + 1 - len(values))
+        for values in series_of(history).values():
+            values += [math.nan] * (index + 1 - len(values))
         history["training_time"] = time.perf_counter() - self._started
 
     def _value(self, index: int) -> float:

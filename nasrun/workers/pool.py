@@ -89,16 +89,13 @@ class Workers:
         if was_closed:
             return
         self._abandon.detach()
-        for _ in self._threads:
-            self._duties.put(None)
+        _dismiss(self._duties, self._threads)
         try:
             for thread in self._threads:
                 thread.join()
         finally:  # also on Ctrl-C while waiting
             self._aborted.set()
-            for thread in self._threads:
-                thread.join()
-            self._backend.close()
+            _close_when_done(self._threads, self._backend)
 
     def __enter__(self) -> Self:
         return self
@@ -137,15 +134,20 @@ class Workers:
             future.set_result(result)
 
 
-def _abandon(duties: Any, threads: list[threading.Thread], backend: Backend) -> None:
-    def close() -> None:
-        for thread in threads:
-            thread.join()
-        backend.close()
-
+def _dismiss(duties: Any, threads: list[threading.Thread]) -> None:
     for _ in threads:
         duties.put(None)
-    threading.Thread(target=close, daemon=True).start()
+
+
+def _close_when_done(threads: list[threading.Thread], backend: Backend) -> None:
+    for thread in threads:
+        thread.join()
+    backend.close()
+
+
+def _abandon(duties: Any, threads: list[threading.Thread], backend: Backend) -> None:
+    _dismiss(duties, threads)
+    threading.Thread(target=_close_when_done, args=(threads, backend), daemon=True).start()
 
 
 def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:

@@ -14,6 +14,7 @@ import numpy as np
 from nasrun.arch_seq import to_indices
 from nasrun.errors import ArchitectureError, ConfigError, NasrunError, describe
 from nasrun.nested import plain
+from nasrun.records import input_name
 from nasrun.search_spaces.graph.assembly import Input, assemble
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node, OptionsNode, VariableNode
@@ -72,7 +73,7 @@ class SearchSpace:
         self.input_shape, self.output_shape = _normalise(input_shape), _normalise(output_shape)
         self.seed = seed
         self.input_nodes = [
-            ConstantNode(Input(shape, batch_size, f"input_{index}"), f"input_{index}")
+            ConstantNode(Input(shape, batch_size, input_name(index)), input_name(index))
             for index, shape in enumerate(shape_list(self.input_shape))
         ]
         self.output_node: Node | Sequence[Node] | None = None
