@@ -33,6 +33,8 @@ _COST = re.compile(
     r".*(error|entropy|hinge|perplexity)|r?mse|mae|huber|poisson|kl_divergence|false_.*"
     r"|(other_)?loss|time|training_time|n_parameters"
 )
+# A function of the user's is known only by its name, and `neg_mean_squared_error` is a score.
+_OWN_COST = re.compile(r"r?mse|mae|(root_)?(mean|median|max)_(\w+_)?error|(log|brier_score)_loss")
 _OUTPUT_PREFIX = re.compile(r"^(val_)?output_\d+_")
 _PREFIX = re.compile(r"^(val_)?(output_\d+_)?")
 
@@ -88,7 +90,9 @@ class Record:
         """Which way is better, if that is known."""
         if self.is_unit_score or _OTHER_SCORE.fullmatch(self.metric or ""):
             return "max"
-        return "min" if _COST.fullmatch(self.metric or "") else None
+        if self.metric is None:
+            return "min" if _OWN_COST.fullmatch(canonical(_PREFIX.sub("", self.name))) else None
+        return "min" if _COST.fullmatch(self.metric) else None
 
 
 class Records:

@@ -21,10 +21,13 @@ from nasrun.data.transforms import (
     is_incremental,
 )
 from nasrun.errors import ConfigError, DataError, describe
+from nasrun.preprocessing import stdscaler
 
 TRAIN, VALID, TEST = "train", "valid", "test"
 LARGE_BYTES = 2**27
 """Arrays above this size are preprocessed a chunk at a time, to spare a second copy."""
+# What a transformer raises on an array that it was not made for, as PCA(10) does on one column.
+_UNSUITED = (ValueError, TypeError, LookupError, AttributeError)
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Dataset:
     transforms: list[Transform | None]
     is_transformed: bool
     is_repeatable: bool = True
-    _target_scalers: dict[int, Transform | None] = field(default_factory=dict)
+    _target_scalers: dict[int, Transform] = field(default_factory=dict)
     _count_scalers: dict[int, Transform | None] = field(default_factory=dict)
 
     @property
@@ -100,7 +103,7 @@ class Dataset:
         """Return a transform fitted to an input of integers, if it keeps the input's width."""
         if index not in self._count_scalers:
             array, scaler = self.sample.inputs[index], None
-            with contextlib.suppress(ValueError):  # it was made for a wider input, as PCA(10) is
+            with contextlib.suppress(*_UNSUITED):
                 fitted = _fit(make, self.splits[TRAIN], "inputs", index)
                 scaler = fitted if fitted.apply(array.values).shape == array.values.shape else None
             if scaler is None and not any(self.transforms):
@@ -111,16 +114,15 @@ class Dataset:
             self._count_scalers[index] = scaler
         return self._count_scalers[index]
 
-    def target_scaler(self, index: int, make: MakeTransformer) -> Transform | None:
-        """Return a transform fitted to a target's training rows, if it can be inverted."""
+    def target_scaler(self, index: int, make: MakeTransformer) -> Transform:
+        """Return `make`'s transform of a target if it can be inverted, or else a standard one."""
         if index not in self._target_scalers:
-            scaler = None
-            # It fails if it was made for the inputs, as PCA(10) is.
-            with contextlib.suppress(ValueError, AttributeError):
-                fitted = _fit(make, self.splits[TRAIN], "targets", index)
+            train, scaler = self.splits[TRAIN], None
+            with contextlib.suppress(*_UNSUITED):
+                fitted = _fit(make, train, "targets", index)
                 samples = [each.sample.targets[index].values for each in self.seen]
                 scaler = fitted if all(_inverts(fitted, sample) for sample in samples) else None
-            self._target_scalers[index] = scaler
+            self._target_scalers[index] = scaler or _fit(stdscaler, train, "targets", index)
         return self._target_scalers[index]
 
     def _transformed(self, inputs: list[Array]) -> list[Array]:

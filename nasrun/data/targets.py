@@ -9,7 +9,7 @@ from scipy import special
 from nasrun.data.arrays import Array, NamedArray
 from nasrun.data.survey import MOST_CLASSES, TargetSummary
 from nasrun.data.transforms import Transform
-from nasrun.errors import DataError
+from nasrun.errors import ConfigError, DataError
 
 Labels = Literal["categorical", "sparse", "binary"]
 """The kind of labels that a loss asks for."""
@@ -55,7 +55,13 @@ class Target:
     def dense(self, truth: Array, dtype: type = np.float64) -> Array:
         if self.kind == "classes" and self.labelled:
             indices = truth.reshape(len(truth), *self.shape[:-1], 1)
-            return (indices == np.arange(self.shape[-1])).astype(dtype)
+            is_class = indices == np.arange(self.shape[-1])
+            if truth.dtype.kind == "f" and (odd := indices[~is_class.any(axis=-1)]).size:
+                raise ConfigError(
+                    f"The augmenter made the label {odd.flat[0]:g}, but class indices run from 0 "
+                    f"to {self.shape[-1] - 1}. To soften labels, have the loader give one-hot rows."
+                )
+            return is_class.astype(dtype)
         return truth.astype(dtype, copy=False)
 
     def for_users(self, dense: Any) -> Any:

@@ -24,6 +24,14 @@ def are_ids(model: keras.Model, index: int) -> bool:
     return internals.producer(model.inputs[index])[0] in carriers_of_ids(model)
 
 
+def mask_values(model: keras.Model, index: int) -> list[float]:
+    """Return the values that `Masking` layers look for, if an input's bare values reach one."""
+    layers = list(_before(model, lambda layer: isinstance(layer, _layers.Masking)))
+    if internals.producer(model.inputs[index])[0] not in layers:
+        return []
+    return [layer.mask_value for layer in layers if isinstance(layer, _layers.Masking)]
+
+
 def carriers_of_ids(model: keras.Model) -> list[Any]:
     """Return the lookups, and the layers without weights on the way to one."""
     return list(_before(model, _looks_up))

@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from scipy import special
 
 from nasrun.data.arrays import Array
 from nasrun.data.targets import Target
@@ -33,6 +34,14 @@ _F_SCORES = ("f1_score", "f_beta_score")
 _YES_OR_NO = re.compile(r"auc|binary_(accuracy|iou)|(prec|rec|sens|spec|true_|false_).*")
 _PLAIN_R2 = ("uniform_average", 0)
 _SMALLEST_PROBABILITY = 1e-7  # where Keras clips a cross-entropy
+
+
+def _correlation(name: str, shape: tuple[int, ...]) -> Tally:
+    """Correlate across the whole set. Keras would within each chunk, or along a single value."""
+    function = getattr(keras.metrics, name)
+    return WholeSetTally(
+        lambda *rows: function(*as_tensors(*(each.reshape(-1, *shape) for each in rows)), axis=0)
+    )
 
 
 def _is_right(target: Target, truth: Array, probabilities: Array) -> Array:
@@ -161,10 +170,10 @@ class Metric:
             return WholeSetTally(lambda *rows: call_own(measure, *arrange(*rows)))
         if not isinstance(measure, keras.Metric):
             return WholeSetTally(lambda *rows: measure(*as_tensors(*arrange(*rows))))
-        if metric.endswith("_correlation") and (target.shape == (1,) or not self._options["axis"]):
-            # Keras would correlate within each row, or within each chunk of rows.
-            function = getattr(keras.metrics, metric)
-            return WholeSetTally(lambda *rows: function(*as_tensors(*rows), axis=0))
+        if metric.endswith("_correlation") and not (axis := self._options["axis"]):
+            return _correlation(metric, target.shape)
+        if metric.endswith("_correlation") and (1, *target.shape)[axis] == 1:
+            return _correlation(metric, ())
         if metric in _F_SCORES and target.kind == "binary" and self._options["threshold"] is None:
             # Keras would take the largest column, which of one column is always that one.
             measure = type(measure).from_config(self._options | {"threshold": 0.5})
@@ -183,8 +192,12 @@ class Metric:
             return truth, predicted
         if str(metric).startswith("sparse_"):
             return truth.argmax(-1), predicted
+        is_yes_or_no = _YES_OR_NO.fullmatch(str(metric))
+        if is_yes_or_no and target.link and not self.takes_probabilities:
+            # Alone, one class's score says nothing. The metric expects its log-odds.
+            predicted = special.logit(target.probabilities(predicted))
         chooses = any(options.get(name) is not None for name in ("class_id", "top_k"))
-        if _YES_OR_NO.fullmatch(str(metric)) and len(target.classes) == 2 and not chooses:
+        if is_yes_or_no and len(target.classes) == 2 and not chooses:
             return truth[..., 1:], predicted[..., 1:]  # flattened, both columns would count
         return truth, predicted
 

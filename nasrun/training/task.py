@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
+import numpy as np
 
 from nasrun.config import Hyperparameters
+from nasrun.data.arrays import Array
 from nasrun.data.augmentation import AugmentedSource
 from nasrun.data.blocks import ArraySplit
 from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset
@@ -21,7 +23,7 @@ from nasrun.records import output_name
 from nasrun.sandbox import Sandbox
 from nasrun.search_spaces.graph.space import SearchSpace, Shapes, has_fixed_outputs
 from nasrun.training.heads import head_activation
-from nasrun.training.ids import are_ids, may_be_ids
+from nasrun.training.ids import are_ids, mask_values, may_be_ids
 from nasrun.training.metrics import RANK_METRICS
 from nasrun.training.outputs import Output, read_class_weights, read_weight
 from nasrun.training.recipe import Recipe
@@ -75,6 +77,7 @@ class Task:
         self._check_ids_are_exact(model)
         if (preprocess := self.recipe.loader.preprocess) is None:
             return self
+        self._check_preprocessing_spares_codes(model)
         outputs, scalers, inputs = list(self.outputs), {}, self.data.sample.inputs
         for index, output in enumerate(outputs):
             if head_activation(model.outputs[index]) == "linear" and self._may_scale(output):
@@ -95,6 +98,25 @@ class Task:
                     raise DataError(
                         f"{survey.sample.inputs[index].name} holds ids above {LARGEST_ID:,}, which "
                         "would be rounded on their way into the network. Number them from 0."
+                    )
+
+    def _check_preprocessing_spares_codes(self, model: keras.Model) -> None:
+        """Floats are preprocessed before any network is known, even ids and padding."""
+        for index, array in enumerate(self.data.sample.inputs):
+            if (transform := self.data.transforms[index]) is None:
+                continue
+            raw = array.values
+            if are_ids(model, index) and _has_codes(raw) and not _has_codes(transform.apply(raw)):
+                raise DataError(
+                    f"{array.name} holds ids for a lookup such as Embedding, but as floats, which "
+                    "the preprocessing would scale. Return the ids as an input of integers."
+                )
+            for mask in mask_values(model, index):
+                padding = raw[(raw == mask).all(axis=-1)]
+                if padding.size and (transform.apply(padding[:1]) != mask).any():
+                    raise DataError(
+                        f"{array.name} is padded with {mask:g}, which the preprocessing would hide "
+                        "from Masking. Scale in the loader, or use nasrun.Sequences unpadded."
                     )
 
     def _may_scale(self, output: Output) -> bool:
@@ -141,6 +163,12 @@ def make_task(recipe: Recipe, data: Dataset) -> Task:
         inputs if sample.lists_inputs else inputs[0],
         targets if sample.lists_targets else targets[0],
     )
+
+
+def _has_codes(values: Array) -> bool:
+    """Return whether any column holds several whole numbers, and nothing else."""
+    table = values.reshape(-1, values.shape[-1])
+    return bool(((table == np.rint(table)).all(axis=0) & (table != table[0]).any(axis=0)).any())
 
 
 def _loss_weights(given: Any, outputs: int) -> list[float]:

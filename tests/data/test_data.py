@@ -19,7 +19,8 @@ from problems import (
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import r2_score
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
 from nasrun import ConfigError, DataError, evaluate, load_model
 from nasrun.preprocessing import minmaxscaler, minmaxstdscaler, stdscaler
@@ -166,6 +167,22 @@ def test_ids_that_float32_would_merge_are_refused():
         evaluate(config(split(ids, ids / 7, 70), space=EMBEDDED))
 
 
+def test_ids_given_as_floats_are_refused_only_if_the_preprocessing_would_spoil_them():
+    ids = np.arange(95.0)[:, None] % 7
+    settings = config(split(ids, ids / 7, 70), space=EMBEDDED)
+    with pytest.raises(DataError, match="as an input of integers"):
+        evaluate(settings | SCALED)
+    assert evaluate(settings | {"preprocessing": {"func": SimpleImputer}}).status == "ok"
+
+
+def test_padding_that_scaling_would_hide_from_a_mask_is_refused():
+    x = np.random.default_rng(0).normal(5, 1, (30, 4, 2))
+    x[::2, 2:] = 0
+    space = stack(operation(keras.layers.Masking)(), operation(keras.layers.GRU)(2), Dense(1))
+    with pytest.raises(DataError, match="x_train is padded with 0"):
+        evaluate(config(split(x, x[:, 0, 0], 20), space=space, **SCALED))
+
+
 def test_a_loader_with_a_seed_of_its_own_gives_every_trial_the_same_split():
     orders = []
 
@@ -181,8 +198,6 @@ def test_a_loader_with_a_seed_of_its_own_gives_every_trial_the_same_split():
 @pytest.mark.parametrize(
     ("change", "keys"),
     [
-        (lambda y: y, {"preprocessing": {"func": Normalizer}}),
-        (lambda y: y, {"preprocessing": {"func": lambda: PCA(3)}}),
         (np.tanh, {"space": stack(Dense(1, "tanh")), **SCALED}),
         (lambda y: (y > 0) * 1.0, SCALED),
         (lambda y: np.hstack([y > 0, y <= 0]) * 1.0, SCALED),
@@ -192,6 +207,22 @@ def test_a_target_is_scaled_only_where_that_is_sound(change, keys):
     data = with_targets(regression(), change)
     result = history(config(data, metrics=["r2", "mse"], **keys))
     assert result["val_loss"] == pytest.approx(result["val_mse"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Normalizer,
+        lambda: PCA(3),
+        lambda: make_pipeline(SimpleImputer(), StandardScaler()),
+        lambda: FunctionTransformer(lambda x: x[:, [0, 1, 3]]),
+    ],
+)
+def test_a_target_is_standardised_where_the_preprocessing_was_made_for_the_inputs(make):
+    data = with_targets(regression(), lambda y: y * 3000 + 1e5)
+    result = history(config(data, metrics=["r2", "mse"], preprocessing={"func": make}))
+    expected = np.divide(result["val_mse"], data[0][1].var())
+    assert result["val_loss"] == pytest.approx(expected, rel=1e-4)
 
 
 def spoiled(part, side, value, wrap=lambda array: array):
@@ -327,3 +358,9 @@ def test_an_augmenter_gets_labels_as_class_indices():
     result = evaluate(classifier(augment={"func": relabel}, hyperparameters=settings))
     assert result.history["acc"][-1] == 1
     assert result.objective == (classification()[1][1] == 2).mean()
+
+
+@pytest.mark.parametrize("change", [lambda label: label + 1, lambda label: label / 2])
+def test_an_augmenter_that_makes_no_class_index_is_refused(change):
+    with pytest.raises(ConfigError, match="class indices run from 0 to 2"):
+        evaluate(classifier(augment={"func": lambda inputs, outputs: (inputs, change(outputs))}))

@@ -228,7 +228,31 @@ def test_a_metric_that_takes_its_shape_from_the_data_suits_several_outputs():
         assert values[f"val_output_{index}_f1_score"] == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_correlation_of_one_column_is_across_rows():
-    values, predicted = scored(config(metrics=["pearson_correlation"]))
-    expected = np.corrcoef(regression()[1][1][:, 0], predicted[:, 0])[0, 1]
+@pytest.mark.parametrize("steps", [(), (5,)])
+def test_the_correlation_of_one_column_is_across_rows(steps):
+    x = np.random.default_rng(0).normal(size=(60, *steps, 3))
+    data = split(x, x[..., :1] - x[..., 1:2], 40)
+    values, predicted = scored(config(data, metrics=["pearson_correlation"]))
+    expected = np.corrcoef(data[1][1].ravel(), predicted.ravel())[0, 1]
     assert values["val_pearson_correlation"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_metric_of_logits_gets_the_log_odds_of_two_classes():
+    data = classification(valid=300, classes=2)
+    names = [{"name": "auc", "from_logits": True}, {"name": "precision", "thresholds": 0}]
+    loss = {"name": "categorical_crossentropy", "from_logits": True}
+    values, logits = scored(classifier(data, loss=loss, metrics=names, space=feed_forward()))
+    truth, odds = data[1][1], logits[:, 1] - logits[:, 0]
+    assert values["val_auc"] == pytest.approx(metrics.roc_auc_score(truth, odds), abs=0.005)
+    assert values["val_precision"] == pytest.approx(metrics.precision_score(truth, odds > 0))
+
+
+def test_a_function_with_the_name_of_an_error_is_minimised():
+    def neg_mean_absolute_error(y_true, y_pred):
+        return -metrics.mean_absolute_error(y_true, y_pred)
+
+    settings = config(metrics=[metrics.mean_absolute_error, neg_mean_absolute_error])
+    with pytest.raises(ConfigError, match="Write '-val_mean_absolute_error'"):
+        evaluate(settings | {"objective": "val_mean_absolute_error"})
+    result = evaluate(settings | {"objective": "val_neg_mean_absolute_error"})
+    assert result.objective == -result.history["val_mean_absolute_error"][-1]
