@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from nasrun.data.arrays import Array, NamedArray, aligned, read_arrays, rows_per_block
 from nasrun.data.dataset import transformed
+from nasrun.data.tables.cells import Spelling
 from nasrun.data.tables.encoding import EncodedTable, Encoding, read_values
 from nasrun.data.tables.reading import read_table
 from nasrun.data.targets import Target
@@ -54,18 +55,21 @@ class TrainedModel:
         self._inputs, self._targets = inputs, targets
         self._looped: Looped | None = None
 
-    def predict(self, x: Any) -> Any:
+    def predict(self, x: Any, *, decimal: str | None = None, day_first: bool | None = None) -> Any:
         """Answer raw inputs in the form that the loader gave the target.
 
         That is values in the target's units, or labels, or probabilities for one-hot targets.
-        With several outputs it is a list. A model of a table also takes the path of a file.
-        One of sequences takes a list of them, and answers each, at every time step.
+        With several outputs it is a list. A model of a table also takes the path of a file,
+        for which `decimal` and `day_first` are those of `problem_from_table`. One of sequences
+        takes a list of them, and answers each, at every time step.
         """
-        return self._answer(x, Target.as_given)
+        return self._answer(x, Target.as_given, Spelling(decimal, day_first))
 
-    def predict_proba(self, x: Any) -> Any:
+    def predict_proba(
+        self, x: Any, *, decimal: str | None = None, day_first: bool | None = None
+    ) -> Any:
         """Return a classifier's probabilities: a column for each of `classes`, or the second's."""
-        return self._answer(x, Target.probabilities)
+        return self._answer(x, Target.probabilities, Spelling(decimal, day_first))
 
     @property
     def classes(self) -> Any:
@@ -80,15 +84,17 @@ class TrainedModel:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_looped": None}
 
-    def _answer(self, x: Any, convert: Any) -> Any:
-        return self._converted(self._run(self._prepared(x)), convert)
+    def _answer(self, x: Any, convert: Any, spelling: Spelling) -> Any:
+        return self._converted(self._run(self._prepared(x, spelling)), convert)
 
-    def _prepared(self, x: Any) -> list[Array]:
+    def _prepared(self, x: Any, spelling: Spelling) -> list[Array]:
         columns, encoding = self._inputs[0].columns, self._inputs[0].encoding
-        if encoding and not isinstance(x, EncodedTable):
-            x = encoding.encode_raw(x)
+        if encoding and isinstance(x, EncodedTable):
+            encoding.check_is(x.encoding)
+        elif encoding:
+            x = encoding.encode_raw(x, spelling)
         elif isinstance(x, str | os.PathLike):
-            x = _read_numbers(x, columns)
+            x = _read_numbers(x, columns, spelling)
         if isinstance(x, pd.DataFrame) and columns and set(columns) < set(x.columns):
             x = x[columns]
         arrays = read_arrays(x, "x", "input")
@@ -132,10 +138,10 @@ class TrainedModel:
 class SequenceModel(TrainedModel):
     """One that takes a list of whole sequences."""
 
-    def _answer(self, x: Any, convert: Any) -> Any:
+    def _answer(self, x: Any, convert: Any, spelling: Spelling) -> Any:
         if getattr(x, "ndim", 0) == 2:
             raise DataError("This model takes a list of sequences. For just one, pass [x].")
-        sequences = [self._prepared(each) for each in x]
+        sequences = [self._prepared(each, spelling) for each in x]
         lengths, answers = [len(each[0]) for each in sequences], {}
         order = sorted(range(len(lengths)), key=lengths.__getitem__)
         for start in range(0, len(order), _SEQUENCES_AT_ONCE):
@@ -153,8 +159,9 @@ class SequenceModel(TrainedModel):
         return [answers[index] for index in range(len(lengths))]
 
 
-def _read_numbers(path: Any, columns: list[Any] | None) -> Array:
+def _read_numbers(path: Any, columns: list[Any] | None, spelling: Spelling) -> Array:
     if not columns:
         raise DataError("This model was trained on arrays, so a file's columns cannot be matched.")
     kinds: dict[str, Any] = dict.fromkeys(map(str, columns), "number")
-    return read_values(read_table(path, list(kinds), to_predict=True), kinds, {})[0].to_numpy()
+    frame = read_table(path, list(kinds), to_predict=True)
+    return read_values(frame, kinds, dict.fromkeys(kinds, spelling))[0].to_numpy()

@@ -30,6 +30,11 @@ Overrides = Annotated[
         help="Change a setting, as in num_epochs=5 or search_space.kwargs.num_layers=3.",
     ),
 ]
+DecimalMark = Annotated[str | None, typer.Option(help="The table's decimal mark, if unclear.")]
+DayFirst = Annotated[
+    bool | None,
+    typer.Option("--day-first/--month-first", help="How to read 01/02/2024, if unclear."),
+]
 
 
 @app.command()
@@ -130,13 +135,8 @@ def search(
     ] = None,
     text: Annotated[list[str] | None, typer.Option(help="Read this column as categories.")] = None,
     ignore: Annotated[list[str] | None, typer.Option(help="Do not use this column.")] = None,
-    decimal: Annotated[
-        str | None, typer.Option(help="The table's decimal mark, if unclear.")
-    ] = None,
-    day_first: Annotated[
-        bool | None,
-        typer.Option("--day-first/--month-first", help="How to read 01/02/2024, if unclear."),
-    ] = None,
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
 ) -> None:
     """Search for the best network for a table or a problem. Give --trials, --seconds, or both."""
     with _reporting_errors():
@@ -190,13 +190,16 @@ def search(
 def predict(
     directory: Annotated[Path, typer.Argument(help="The folder of a search or a trial.")],
     table: Annotated[Path, typer.Argument(help="A CSV, xlsx or Parquet file.")],
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Columns are matched by name."""
     with _reporting_errors():
         from nasrun.cli.predictions import as_csv
 
         model = import_quietly("nasrun.artifacts.model").load_model(directory)
-        sys.stdout.write(as_csv(model.target_names, model.predict(table)))
+        predictions = model.predict(table, decimal=decimal, day_first=day_first)
+        sys.stdout.write(as_csv(model.target_names, predictions))
 
 
 @app.command()

@@ -160,6 +160,11 @@ def test_from_a_table_to_predictions_and_a_report():
     predicted = pd.read_csv(io.StringIO(invoke("predict", "a", "new.csv").stdout))
     assert list(predicted) == ["price"]
     assert r2_score(table.price[1:], predicted.price[1:]) > 0.9
+    new[:1].assign(SOLD="01/02/2021").to_csv("new.csv", index=False)
+    assert "--day-first" in invoke("predict", "a", "new.csv").stderr
+    settled = invoke("predict", "a", "new.csv", "--day-first").stdout
+    new[:1].assign(SOLD="2021-02-01").to_csv("new.csv", index=False)
+    assert settled == invoke("predict", "a", "new.csv").stdout != ""
     new.drop(columns="AREA").to_csv("new.csv", index=False)
     assert "no column 'area'" in invoke("predict", "a", "new.csv").stderr
     report = Path("a/report.html").read_text()

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nasrun.data.tables.reading import key
-from nasrun.errors import DataError
+from nasrun.errors import ConfigError, DataError
 
 Kind = Literal["number", "date", "category"]
 
@@ -32,6 +32,7 @@ _OTHER_DATE = re.compile(
     rf"|(\w+, )?(\d\w{{0,3}}\W+{_MONTH}|{_MONTH}\W+\d\w{{0,3}})\W+\d\d.*"
 )
 _MOST_CODES = 20
+_YEARS_AHEAD = 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Spelling:
 
     decimal: str | None = None
     day_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ConfigError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
 
     @classmethod
     def shown_by(cls, columns: Sequence[pd.Series]) -> "Spelling":
@@ -64,6 +69,9 @@ class Spelling:
         return Spelling(self.decimal or other.decimal, day_first)
 
 
+UNKNOWN = Spelling()
+
+
 def kind_of(column: pd.Series) -> Kind:
     """Return what most of a column's cells are."""
     if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
@@ -76,6 +84,9 @@ def kind_of(column: pd.Series) -> Kind:
         column.unique()
     except TypeError as error:
         raise DataError(f"Column {column.name!r} holds lists or the like. Ignore it.") from error
+    cells = counts.index[kinds.notna()]
+    if (kinds == "category").any() and all(re.fullmatch(r"\d{5,}", key(cell)) for cell in cells):
+        return "category"  # postcodes, of which only some start with 0
     for kind in ("number", "date"):
         fitting, present = counts[kinds == kind], counts[kinds.notna()]
         # A few codes, of which some look like numbers, are categories. Many are measurements.
@@ -174,6 +185,11 @@ def _day(cell: Any, spelling: Spelling) -> float:
             raise ValueError("could be either of two days. Pass --day-first or --month-first")
         day_first = spelling.day_first is not False if is_open else first > second
     moment = pd.to_datetime(cell, dayfirst=True) if day_first else pd.Timestamp(cell)
+    # Pandas puts a year of two digits within fifty years of today, so 65 would be 2065.
+    if moment.year > datetime.date.today().year + _YEARS_AHEAD and str(moment.year) not in str(
+        cell
+    ):
+        raise ValueError("could be in either century. Write four-digit years")
     return moment.timestamp() / 86400
 
 

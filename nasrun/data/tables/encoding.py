@@ -1,6 +1,7 @@
 """Turns a table's columns into numbers. It is fitted on the training rows, and stored as data."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nasrun.data.tables.cells import Kind, Spelling, as_categories, as_days, as_numbers
+from nasrun.data.tables.cells import (
+    MISSING,
+    UNKNOWN,
+    Kind,
+    Spelling,
+    as_categories,
+    as_days,
+    as_numbers,
+)
 from nasrun.data.tables.reading import TableLike, read_table
+from nasrun.errors import DataError
 
 _MOST_CATEGORIES = 100
 _DAYS_OF_CYCLES = (365.2425, 7, 1)
@@ -55,19 +65,32 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """The columns that a network uses."""
+    """The columns that a network uses. `split` is a checksum of which rows were trained on."""
 
     columns: list[Column]
+    split: str | None = None
+
+    def check_is(self, other: "Encoding") -> None:
+        """Refuse rows that were encoded for another table, or another split of this one."""
+        ours, theirs = (
+            [(column.name, column.median, column.categories) for column in each.columns]
+            for each in (self, other)
+        )
+        if ours != theirs or self.split not in (None, other.split):
+            raise DataError(
+                "The model was trained on another table or split, perhaps on these very rows. "
+                "Give problem_from_table the table, the options and the seed of its search."
+            )
 
     def encode(self, values: pd.DataFrame) -> "EncodedTable":
         """Encode columns that `read_values` has read."""
         features = [each for column in self.columns for each in column.encode(values[column.name])]
         return EncodedTable(np.column_stack(features).astype(float), self)
 
-    def encode_raw(self, source: TableLike) -> "EncodedTable":
+    def encode_raw(self, source: TableLike, given: Spelling = UNKNOWN) -> "EncodedTable":
         """Encode a new table. Its columns are matched by name, and others are ignored."""
         kinds = {column.name: column.kind for column in self.columns}
-        assumed = {column.name: column.spelling for column in self.columns}
+        assumed = {column.name: given.or_else(column.spelling) for column in self.columns}
         frame = read_table(source, list(kinds), to_predict=True)
         return self.encode(read_values(frame, kinds, assumed)[0])
 
@@ -94,10 +117,8 @@ def read_values(
     readers = {"number": as_numbers, "date": as_days}
     spelt = [name for name in kinds if kinds[name] in readers]
     common = Spelling.shown_by([frame[name] for name in spelt])
-    spellings = dict.fromkeys(kinds, Spelling()) | {
-        name: Spelling.shown_by([frame[name]])
-        .or_else(assumed.get(name, Spelling()))
-        .or_else(common)
+    spellings = dict.fromkeys(kinds, UNKNOWN) | {
+        name: Spelling.shown_by([frame[name]]).or_else(assumed.get(name, UNKNOWN)).or_else(common)
         for name in spelt
     }
     columns = {
@@ -110,5 +131,7 @@ def read_values(
 
 
 def _bare(category: str) -> str:
-    """A spreadsheet drops the zeros in front of a code such as 007, and people a full stop."""
-    return category.lstrip("0") or "0" if category.isdecimal() else category.rstrip(".")
+    """Programs write the code 007 as 7 or 7.0, and an empty cell as NA. People add full stops."""
+    if code := re.fullmatch(r"(\d+)(\.0)?", category):
+        return code[1].lstrip("0") or "0"
+    return "" if category in MISSING else category.rstrip(".")

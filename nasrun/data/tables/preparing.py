@@ -1,6 +1,7 @@
 """From a table and the name of its target to three encoded splits, and what was decided."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,16 +13,19 @@ from nasrun.data.arrays import Array
 from nasrun.data.tables import splitting
 from nasrun.data.tables.cells import MISSING, Kind, Spelling, as_categories, kind_of
 from nasrun.data.tables.encoding import Column, EncodedTable, Encoding, read_values
-from nasrun.data.tables.reading import TableLike, read_table
+from nasrun.data.tables.reading import TOTAL, TableLike, read_table
 from nasrun.errors import ConfigError, DataError
 
 TaskName = Literal["regression", "classification"]
 
 _MOST_NUMBERED_CLASSES, _MOST_CLASSES, _FEWEST_ROWS = 10, 1000, 20
 _FEWEST_GROUPS = 20
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 _NO_LABEL = MISSING - {"none", "-"}  # these two are common names of classes
-_OWNER_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[dD]")
+_OWNER = "(user|customer|client|patient|participant)"
+_OWNER_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid))|.*[a-z]I[dD]"
+    rf"|(?i:{_OWNER}|.*({_OWNER}|subject|person|member|account)[\W_]*(id|no|nb?r|number|key)\.?)"
+)
 _ID_NAME = re.compile(
     rf"{_OWNER_NAME.pattern}|(?i:(.*[\W_])?(index|key|row|no|number|nr)|unnamed: \d+)"
 )
@@ -53,8 +57,8 @@ class TableOptions:
             raise ConfigError("Split by group or by time, not by both.")
         if self.task not in (None, "regression", "classification"):
             raise ConfigError(f"The task is regression or classification, not {self.task!r}.")
-        if self.spelling.decimal not in (None, ".", ",") or not 0 <= self.seed < 2**32:
-            raise ConfigError("The decimal mark is '.' or ',', and the seed is 0 to 2**32 - 1.")
+        if not 0 <= self.seed < 2**32:
+            raise ConfigError(f"The seed is 0 to 2**32 - 1, not {self.seed}.")
 
 
 def prepare_table(source: TableLike, target: str, options: TableOptions) -> PreparedTable:
@@ -69,11 +73,14 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
         # Further up among numbers or dates, it is refused as a stray word.
         is_text = kinds.get(name) == "category"
         _refuse_totals(frame[name] if is_text else frame[name].tail(5).astype(str))
+    _refuse_totals(frame.index[-5:].to_series(name="index").astype(str))
     kinds |= {target: "number"} if options.task == "regression" else {}
     ids = _repeated_ids(frame[[name for name in kinds if name not in named]])
     group = group if group or time else _owner_among(ids)
     kinds |= {name: "category" for name in (group, *ids, *options.text) if name is not None}
     values, spellings = read_values(frame, kinds, dict.fromkeys(kinds, options.spelling))
+    if options.group:
+        _refuse_headings(values[options.group])
     y, task = _target(frame[target], values[target], kinds[target], options.task)
     notes = [
         f"{target} is a {task}" + ("." if task == "regression" else f" with {y.nunique()} classes.")
@@ -113,9 +120,8 @@ def prepare_table(source: TableLike, target: str, options: TableOptions) -> Prep
     )
     notes += _about_splits([y[parts == part] for part in range(3)], task)
     train = values[parts == 0]
-    encoding = Encoding(
-        [Column.fit(name, kinds[name], spellings[name], train[name]) for name in features]
-    )
+    columns = [Column.fit(name, kinds[name], spellings[name], train[name]) for name in features]
+    encoding = Encoding(columns, f"{zlib.crc32(parts.astype(np.uint8).tobytes()):08x}")
     splits = [(encoding.encode(values[parts == part]), y[parts == part]) for part in range(3)]
     return PreparedTable(task, splits, notes)
 
@@ -126,9 +132,19 @@ def _refuse_totals(cells: pd.Series) -> None:
     counts = keys.value_counts()
     for text, count in counts.items():
         is_subtotal = text.endswith(" total") and text.removesuffix(" total") in counts
-        if is_subtotal or text.startswith("subtotal") or (count == 1 and _TOTAL.fullmatch(text)):
+        if is_subtotal or text.startswith("subtotal") or (count == 1 and TOTAL.fullmatch(text)):
             place = f"{cells.index.name or 'row'} {cells.index[(keys == text).to_numpy().argmax()]}"
             raise DataError(f"Column {cells.name!r}, {place}, says {text!r}. Remove the totals.")
+
+
+def _refuse_headings(groups: pd.Series) -> None:
+    """Refuse groups that are named only in their first row, as a pivot table names them."""
+    named = groups[~groups.isin(MISSING)]
+    if named.is_unique and len(named) < len(groups):
+        raise DataError(
+            f"No two rows have the same {groups.name}, and some have none. If it is written only "
+            "in the first row of each group, fill it down."
+        )
 
 
 def _repeated_ids(frame: pd.DataFrame) -> dict[str, int]:

@@ -5,13 +5,14 @@ import functools
 import io
 import itertools
 import os
+import re
 import unicodedata
-import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from nasrun.errors import DataError, describe, missing_extra, suggest
 from nasrun.text import read_text
@@ -21,6 +22,7 @@ Rows = Iterable[tuple[int, Sequence[Any]]]
 Reading = Callable[[bool], Rows]
 """One way to cut a file into rows, by sheet or by separator. It is told whether to be strict."""
 
+TOTAL = re.compile(r"(grand )?(totals?|sum):?")
 _HEADER_WITHIN = 100
 
 
@@ -35,7 +37,10 @@ def read_table(source: TableLike, wanted: Sequence[str], to_predict: bool = Fals
     For a file, the index holds each row's line. In a table `to_predict`, a row of empty cells
     between others is kept, so that the answers line up with the rows.
     """
-    frame = source if isinstance(source, pd.DataFrame) else _read(Path(source), wanted, to_predict)
+    if isinstance(source, pd.DataFrame):
+        frame = source
+    else:
+        frame = _read(Path(source).expanduser(), wanted, to_predict)
     spelling = {key(name): name for name in wanted}
     names = [spelling.get(key(name), str(name).strip()) for name in frame.columns]
     for name in wanted:
@@ -76,16 +81,25 @@ def _read(path: Path, wanted: Sequence[str], to_predict: bool) -> pd.DataFrame:
         return _below(header, rows, path, to_predict)
     except ImportError as error:
         raise missing_extra("pyarrow") from error
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, CalamineError) as error:
         raise DataError(f"Cannot read {path}. {describe(error)}") from error
 
 
 def _sheets(path: Path) -> dict[str, Reading]:
-    def rows(sheet: pd.DataFrame, strict: bool) -> Rows:
-        return enumerate(sheet.to_numpy().tolist(), 1)
+    def rows(cells: list[list[Any]], strict: bool) -> Rows:
+        for line, row in enumerate(cells, 1):  # a workbook holds every number as a float
+            yield line, [int(c) if type(c) is float and c.is_integer() else c for c in row]
 
-    sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
-    return {name: functools.partial(rows, sheet) for name, sheet in sheets.items()}
+    readings: dict[str, Reading] = {}
+    with CalamineWorkbook.from_path(path) as book:
+        for name in (s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet):
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            cells = sheet.to_python(skip_empty_area=False)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+                for row in cells[top + 1 : bottom + 1]:
+                    row[left : left + 1] = cells[top][left : left + 1]
+            readings[name] = functools.partial(rows, cells)
+    return readings
 
 
 def _splittings(path: Path) -> dict[str, Reading]:
@@ -107,8 +121,10 @@ def _splittings(path: Path) -> dict[str, Reading]:
 
 def _below(header: Sequence[Any], rows: Rows, path: Path, keeps_blank: bool) -> pd.DataFrame:
     named = [place for place, name in enumerate(header) if not _is_blank(name)]
+    unnamed = [] if keeps_blank else sorted({*range(named[-1])} - {*named})
     kept = {}
-    for line, cells in rows:
+    for line, given in rows:
+        cells = given or [""]  # which is a whole row of a table with one column
         is_blank = all(map(_is_blank, cells))
         if cells == header or (is_blank and not (keeps_blank and len(cells) > named[-1])):
             continue
@@ -117,6 +133,8 @@ def _below(header: Sequence[Any], rows: Rows, path: Path, keeps_blank: bool) -> 
                 f"{path}, line {line}, has {len(cells)} cells, but the header has {len(header)}. "
                 "Remove notes and totals, and quote text that holds the separator."
             )
+        if any(TOTAL.fullmatch(key(cells[place])) for place in unnamed):
+            raise DataError(f"{path}, line {line}, is labelled as totals. Remove the totals.")
         kept[line] = [cells[place] for place in named]
     while kept and all(map(_is_blank, kept[next(reversed(kept))])):
         kept.popitem()

@@ -1,11 +1,12 @@
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from houses import houses
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nasrun import DataError, problem_from_table
+from nasrun import DataError, evaluate, load_model, problem_from_table
 from nasrun.data.tables.cells import Spelling, as_numbers, kind_of
 from nasrun.data.tables.encoding import Column, Encoding
 from nasrun.data.tables.preparing import TableOptions, prepare_table
@@ -98,8 +99,10 @@ def test_what_is_ambiguous_is_refused_until_it_is_settled(tmp_path, cell, messag
             "'big' is not a",
         ),
         (HOUSES[:9].to_csv(index=False), "needs 20 rows"),
+        (HOUSES.to_csv() + "Total,,9999,,,,,99999\n", "line 202, is labelled as totals"),
+        (HOUSES.assign(sold=["13/05/65", "14/06/99"] * 100).to_csv(), "either century"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
@@ -253,3 +256,64 @@ def test_owners_that_share_their_few_features_can_still_be_split():
 def test_a_stored_category_may_end_in_a_full_stop():
     encoding = Encoding([Column("job", "category", Spelling(), categories=["admin.", "cook"])])
     assert encoding.encode_raw(pd.DataFrame({"job": ["Admin."]})).values.tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("name", ["userid", "PATIENTID", "Customer No.", "patient_nbr", "client"])
+def test_an_owner_is_known_by_any_usual_name(name):
+    people = np.arange(400) // 8
+    visits = houses(400).assign(area=people + np.arange(400) / 1000, **{name: people * 3})
+    assert sum(len(set(x.values[:, 0].astype(int))) for x, _ in prepared(visits).splits) == 50
+
+
+def test_merged_cells_hold_for_each_of_their_rows(tmp_path):
+    table = HOUSES.assign(person=np.arange(200) // 4)
+    headed = table.assign(person=table.person.where(table.index % 4 == 0))
+    headed.to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(DataError, match="fill it down"):
+        prepared(tmp_path / "t.xlsx", group="person")
+    book = openpyxl.load_workbook(tmp_path / "t.xlsx")
+    for top in range(2, 202, 4):
+        book.active.merge_cells(f"H{top}:H{top + 3}")
+    book.save(tmp_path / "t.xlsx")
+    ours, clean = (prepared(each, group="person") for each in (tmp_path / "t.xlsx", table))
+    assert arrays(ours) == arrays(clean)
+
+
+@pytest.mark.parametrize("content", [b"", b"a,b", b"PK\x03\x04 cut short"])
+def test_a_damaged_workbook_is_named(tmp_path, content):
+    (tmp_path / "t.xlsx").write_bytes(content)
+    with pytest.raises(DataError, match=r"Cannot read .*t\.xlsx"):
+        prepared(tmp_path / "t.xlsx")
+
+
+def test_totals_in_a_frames_index_are_refused():
+    with pytest.raises(DataError, match="Remove the totals"):
+        prepared(HOUSES.rename(index={199: "Total"}))
+    assert arrays(prepared(HOUSES.set_index(["id", "country"]))) == arrays(prepared(HOUSES))
+
+
+def test_a_category_is_the_same_as_another_program_writes_it():
+    encoding = Encoding([Column("ward", "category", Spelling(), categories=["", "101", "b"])])
+    new = pd.DataFrame({"ward": ["101.0", "NA", "101.5"]})
+    assert encoding.encode_raw(new).values.tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
+
+
+def test_postcodes_are_codes_although_few_start_with_a_zero():
+    assert kind_of(pd.Series(["01067", *map(str, range(20095, 20195))])) == "category"
+
+
+def test_an_empty_line_of_a_single_column_gets_a_prediction(tmp_path):
+    (tmp_path / "new.csv").write_text("area\n50\n\n70\n\n")
+    encoding = prepared(HOUSES[["area", "price"]]).splits[0][0].encoding
+    areas = encoding.encode_raw(tmp_path / "new.csv").values[:, 0]
+    assert areas.tolist() == [50, encoding.columns[0].median, 70]
+
+
+def test_a_model_has_no_test_score_on_another_split(tmp_path):
+    table = HOUSES[["<script>", "rooms", "price"]]
+    problem = problem_from_table(table, "price")
+    problem.hyperparameters(num_epochs=1)
+    model = load_model(evaluate(problem.gen_config() | {"log_dir": tmp_path}).directory)
+    assert problem_from_table(table, "price").test_score(model) == problem.test_score(model)
+    with pytest.raises(DataError, match="another table or split"):
+        problem_from_table(table, "price", seed=1).test_score(model)
