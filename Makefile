@@ -20,7 +20,7 @@ lint: .venv/.dev
 	rm -rf build/layout && mkdir -p build/layout
 	cp -R nasrun build/layout/ && cp -R callbacks search_spaces build/layout/nasrun/
 	cd build/layout && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy nasrun
-	cd build/layout && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/layout && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 docs: .venv/.dev
 	$(BIN)/sphinx-build -q -W -E docs build/html

@@ -10,8 +10,9 @@ import numpy as np
 from nasrun.config import Config, ConfigLike, import_if_dotted, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
-from nasrun.declaration.ranges import Range, are_plain, choices_of, make_range
+from nasrun.declaration.ranges import Range, are_plain, choices_of, make_range, named_by
 from nasrun.declaration.template import fill, place_ranges, ranges_in
+from nasrun.edits import Digests, digest_code
 from nasrun.errors import ConfigError, describe
 from nasrun.keywords import name_of
 from nasrun.nested import look_up, plain
@@ -26,12 +27,13 @@ Function = Callable[..., Any] | str
 
 
 class Searched(NamedTuple):
-    """What a problem searches. `fingerprint` is that of the data, and `outline` of the space."""
+    """What a problem searches, with what identifies its data, its space and its user's code."""
 
     space: cs.ConfigurationSpace
     decisions: Decisions
     fingerprint: dict[str, str]
     outline: str
+    code: Digests
 
 
 class Problem:
@@ -245,11 +247,14 @@ class Problem:
 
     def build_search_space(self, seed: int | None = None) -> "SearchSpace":
         """Load the data, and return the space for its shapes and the default hyperparameters."""
-        return self._load_task().build_space(self._declared.get("seed") if seed is None else seed)
+        return self._load_task({}).build_space(self._declared.get("seed") if seed is None else seed)
 
-    def get_keras_model(self, arch_seq: Any) -> "keras.Model":
-        """Return a fresh, untrained model."""
-        return self.build_search_space().sample(arch_seq)
+    def get_keras_model(
+        self, arch_seq: Any, hp_values: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> "keras.Model":
+        """Return a fresh, untrained model. The arguments are those of `gen_config`."""
+        values = active_values(self._new_space(None, constrained=False), self._by_name(hp_values))
+        return self._load_task(values).build_space(self._declared.get("seed")).sample(arch_seq)
 
     def __repr__(self) -> str:
         sections = {key: value for key, value in self.space.items() if key != "searched"}
@@ -309,16 +314,18 @@ class Problem:
                 if any(map(counter.may_depend_on, places))
             ]
             decisions = Decisions(counter, reaching)
+            choices = {name: getattr(each, "choices", None) for name, each in self._ranges.items()}
+            code = digest_code(self._preview({}).model_dump(by_alias=True) | {"choices": choices})
             self._searched = Searched(
-                self._new_space(decisions), decisions, counter.fingerprint, counter.outline
+                self._new_space(decisions), decisions, counter.fingerprint, counter.outline, code
             )
         return self._searched
 
-    def _load_task(self) -> "Task":
+    def _load_task(self, values: dict[str, Any]) -> "Task":
         from nasrun.training.recipe import Recipe
         from nasrun.training.task import make_task
 
-        recipe = Recipe(self._preview({}))
+        recipe = Recipe(self._preview(values))
         return make_task(recipe, recipe.loader())
 
     def _preview(self, values: dict[str, Any]) -> Config:
@@ -333,6 +340,9 @@ def with_settings(problem: Problem, settings: Mapping[str, Any]) -> Problem:
     changed._declare(**{key: value for key, value in settings.items() if key != "searched"})
     changed._declared.setdefault("hyperparameters", {})
     changed._constraints = list(problem._constraints)
+    for each in changed._constraints:
+        for name in named_by(each) & (problem._ranges.keys() - changed._ranges.keys()):
+            raise ConfigError(f"{name} cannot be fixed while the problem has the rule {each}.")
     return changed
 
 

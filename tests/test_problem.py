@@ -293,3 +293,11 @@ def test_a_space_that_passes_its_keywords_on_gets_the_seed(problem):
 
     problem.search_space(Own)
     assert problem.build_search_space(seed=42).seed == 42
+
+
+def test_a_model_is_built_for_given_values_of_the_searched_keywords():
+    problem = Problem()
+    problem.load_data(problems.regression)
+    depth = problem.add_hyperparameter((1, 3), "depth", 1)
+    problem.search_space(FeedForwardSpace, num_layers=depth, num_units=(8, 9))
+    assert problem.get_keras_model([1, 1], {"depth": 2}).count_params() == 5 * 8 + 9 * 8 + 9

@@ -18,6 +18,7 @@ from nasrun.artifacts.files import (
 from nasrun.artifacts.results import HISTORY, RESULT, TRIALS
 from nasrun.config import Config
 from nasrun.description import as_data, differences
+from nasrun.edits import describe_edits, digest_code
 from nasrun.errors import ConfigError, DataError
 
 CONFIG, CHECKPOINT = "config.json", "checkpoint.npz"
@@ -43,7 +44,8 @@ class TrialFolder:
     def __init__(self, path: Path | None, config: Config) -> None:
         self.path = path
         self.stored = read_json(path / CONFIG) if path and (path / CONFIG).exists() else {}
-        self._record = {"config": config.model_dump(by_alias=True, exclude_defaults=True)}
+        given = config.model_dump(by_alias=True, exclude_defaults=True)
+        self._record = {"config": given, "code": digest_code(given) if path else {}}
         self._from_best = config.resume == "best"
         self._epochs = config.hyperparameters.most_epochs
 
@@ -53,21 +55,24 @@ class TrialFolder:
             return
         self._record = strict(as_data(self._record | facts))
         if self.stored:
-            self._check_resumable(self.path / HISTORY)
+            self._check_resumable(self.path)
         if self._record.keys() >= self.stored.keys():
             write_json(self.path / CONFIG, self._record)
 
-    def _check_resumable(self, history: Path) -> None:
-        shared = [key for key in self._record if key in self.stored]
+    def _check_resumable(self, path: Path) -> None:
+        shared = [key for key in self._record if key in self.stored and key != "code"]
         old, new = (_essentials(each, shared) for each in (self.stored, self._record))
         for each in (old, new) if self._from_best else ():  # or it would only repeat itself
             each["scaled"] = each["hyperparameters"]["lr_schedule"] = None
-        changes = list(differences(old, new))
+        changes = list(differences(old, new)) or describe_edits(
+            self.stored.get("code", {}), self._record["code"], CONFIG
+        )
+        history = path / HISTORY
         trained = len(history.read_bytes().splitlines()) - 1 if history.exists() else 0
         if self._epochs < trained:
             changes.append(f"num_epochs is {self._epochs}, but {trained} epochs are trained.")
         if changes:
-            raise ConfigError(f"Cannot resume {self.path}, because {' '.join(changes)}")
+            raise ConfigError(f"Cannot resume {path}, because {' '.join(changes)}")
 
 
 @contextlib.contextmanager

@@ -41,7 +41,7 @@ def load_model(
     Raises:
         StorageError: If there is no model, or it needs objects that were not given.
     """
-    directory, trusted = Path(directory), dict(custom_objects or {})
+    directory, trusted = Path(directory).expanduser(), dict(custom_objects or {})
     if (directory / SEARCH).exists():
         if (best := read_json(directory / SEARCH)["best"]) is None:
             raise StorageError(f"No trial of the search in {directory} has trained to its end.")
@@ -72,7 +72,8 @@ def load_model(
         raise StorageError(
             f"Cannot load {directory / MODEL}. Pass your own layers and functions in "
             "custom_objects. A Lambda layer with a lambda is never loaded: rebuild such a model "
-            "with problem.get_keras_model(arch_seq), and call its load_weights. " + describe(error)
+            "with problem.get_keras_model(arch_seq, hp_values), and call its load_weights. "
+            + describe(error)
         ) from error
 
     def transform(stored: Any, name: str) -> Transform | None:

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ConfigSpace.hyperparameters import Hyperparameter
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from nasrun.config import Config
 from nasrun.errors import ConfigError, NasrunError, describe, suggest
+from nasrun.nested import map_leaves
 from nasrun.problem import Problem, with_settings
 from nasrun.quiet import import_quietly
 from nasrun.text import read_text
@@ -56,16 +58,20 @@ def read_problem(path: Path, overrides: Sequence[str] = ()) -> Problem:
 
 def with_overrides(problem: Problem, overrides: Sequence[str]) -> Problem:
     """Return the problem as `--set` changes it."""
-    return with_settings(problem, overridden(problem.space, overrides))
+    fixing = [each for each in overrides if _parsed(each)[0] in problem.hyperparameter_names]
+    values = dict(map(_parsed, fixing))
+    # A range may have been passed anywhere, under any keyword.
+    config = map_leaves(
+        lambda leaf: values.get(leaf.name, leaf) if isinstance(leaf, Hyperparameter) else leaf,
+        problem.space,
+    )
+    return with_settings(problem, overridden(config, [o for o in overrides if o not in fixing]))
 
 
 def overridden(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Apply each `dotted.key=value`. A key that no config has is taken as a hyperparameter."""
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        path = [part.strip() for part in key.split(".")]
-        if not equals or not all(path):
-            raise ConfigError(f"--set takes key=value, as in num_epochs=5. Received: {override!r}.")
+    for key, value in map(_parsed, overrides):
+        path = key.split(".")
         if path[0] not in (*Config.keys(), "id"):
             path.insert(0, "hyperparameters")
         section = config
@@ -75,11 +81,19 @@ def overridden(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, An
             section = section[part]
             if not isinstance(section, dict):
                 raise ConfigError(f"Cannot set {key}: {part!r} is {section!r}, and has no keys.")
-        try:
-            section[path[-1]] = _from_yaml(text)
-        except (ValueError, YAMLError) as error:
-            raise ConfigError(f"Cannot read the value in --set {override}. {error}") from error
+        section[path[-1]] = value
     return config
+
+
+def _parsed(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    path = [part.strip() for part in key.split(".")]
+    if not equals or not all(path):
+        raise ConfigError(f"--set takes key=value, as in num_epochs=5. Received: {override!r}.")
+    try:
+        return ".".join(path), _from_yaml(text)
+    except (ValueError, YAMLError) as error:
+        raise ConfigError(f"Cannot read the value in --set {override}. {error}") from error
 
 
 def _from_yaml(content: str) -> Any:

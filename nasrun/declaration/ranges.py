@@ -81,3 +81,9 @@ def choices_of(searched: Range) -> list[Any]:
 def are_plain(choices: list[Any]) -> bool:
     """Return whether a driver can store and compare these. Others are chosen by their index."""
     return all(choice is None or isinstance(choice, str | int | float) for choice in choices)
+
+
+def named_by(rule: Any) -> set[str]:
+    """Return the names of the ranges in a condition or a forbidden clause."""
+    own = {each.name for each in vars(rule).values() if isinstance(each, Hyperparameter)}
+    return own.union(*map(named_by, getattr(rule, "components", ())))

@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from nasrun.artifacts.files import strict
+from nasrun.artifacts.results import SEARCH
 from nasrun.config import draw_seed
 from nasrun.description import as_data, differences
+from nasrun.edits import describe_edits
 from nasrun.errors import ConfigError
 from nasrun.problem import Problem, searched_by
 
@@ -24,6 +26,7 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
             "constraints": sorted(re.sub(r" at 0x\w+", "", each) for each in constraints),
             "data": searched.fingerprint,
             "space": searched.outline,
+            "code": searched.code,
         }
     )
 
@@ -33,7 +36,8 @@ def identify(problem: Problem, seed: int | None, stored: dict[str, Any]) -> dict
     given = problem.space.get("seed") if seed is None else seed
     record = {"seed": stored.get("seed", draw_seed()) if given is None else given}
     record |= describe_problem(problem)
-    earlier = {key: stored[key] for key in record if key in stored}
-    if stored and (changes := list(differences(earlier, record))):
+    earlier = {key: stored[key] for key in record if key in stored} | {"code": record["code"]}
+    edits = describe_edits(stored.get("code", {}), searched_by(problem).code, SEARCH)
+    if stored and (changes := list(differences(earlier, record)) or edits):
         raise ConfigError(f"Cannot resume the search, because {' '.join(changes)}")
     return record

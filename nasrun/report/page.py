@@ -20,7 +20,7 @@ _CURVES = 10
 
 def write_report(directory: str | os.PathLike[str]) -> Path:
     """Write the report of a search, which may still be running, and return its path."""
-    directory = Path(directory)
+    directory = Path(directory).expanduser()
     if not (directory / SEARCH).exists():
         raise StorageError(f"{directory} is not the folder of a search: it has no {SEARCH}.")
     record = read_json(directory / SEARCH)

@@ -194,3 +194,15 @@ def test_a_checkpoint_keeps_the_type_of_a_mapping(tmp_path):
     restored = read_checkpoint(tmp_path / "state.npz")
     assert restored == state
     assert (restored["seen"]["new"], restored["counts"]["new"]) == ([], 0)
+
+
+def test_an_edited_function_is_refused_until_its_record_is_deleted(tmp_path):
+    keys = {"log_dir": tmp_path, "job_id": 0, "resume": True}
+    path = evaluate(config(**keys, objective=lambda seen: seen["r2"][-1])).directory / "config.json"
+    edited = config(**keys, objective=lambda seen: seen["val_r2"][-1])
+    with pytest.raises(ConfigError, match="the code of objective was edited"):
+        evaluate(edited)
+    record = json.loads(path.read_text())
+    del record["code"]
+    path.write_text(json.dumps(record))
+    assert evaluate(edited).status == "ok"

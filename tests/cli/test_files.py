@@ -6,9 +6,10 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from searches import small_problem
 
 from nasrun import ConfigError
-from nasrun.cli.files import overridden
+from nasrun.cli.files import overridden, with_overrides
 from nasrun.config import Config
 
 WORDS = st.text("abcxyz_019", min_size=1)
@@ -72,3 +73,14 @@ def test_any_override_sets_a_value_or_is_refused(text):
     else:
         assert "=" in text
         assert text.partition("=")[0].split(".")[0].strip() in config["hyperparameters"]
+
+
+def test_a_range_is_fixed_by_its_name_wherever_it_was_passed():
+    problem = small_problem()
+    problem.search_space("os.getcwd", num_layers=problem.add_hyperparameter((1, 3), "depth"))
+    fixed = with_overrides(problem, ["depth=2"])
+    assert fixed.hyperparameter_names == ["momentum", "optimizer"]
+    assert fixed.space["search_space"]["kwargs"] == {"num_layers": 2}
+    assert "depth" not in fixed.space["hyperparameters"]
+    with pytest.raises(ConfigError, match="optimizer cannot be fixed while the problem has"):
+        with_overrides(problem, ["optimizer=sgd"])

@@ -28,13 +28,18 @@ class Options:
     def choose(cls, record: dict[str, Any], **given: Any) -> "Options":
         """Return the given options, and else those in a search's record."""
         chosen = {name: value for name, value in given.items() if value is not None}
+        if record.get("pruner") and "prune" not in chosen:
+            raise ConfigError(
+                f"The search used a {record['pruner']} of your own. Pass it as prune again."
+            )
         return cls(**record.get("options", {}) | chosen)
 
     @property
     def stored(self) -> dict[str, Any]:
-        """What they add to the record. A pruner is code, which is never stored."""
-        prune = self.prune if isinstance(self.prune, bool) else None
-        return {"options": vars(self) | {"prune": prune}}
+        """What they add to the record. A pruner is code, so only its name is stored."""
+        if isinstance(self.prune, pruners.BasePruner):
+            return {"options": vars(self) | {"prune": None}, "pruner": type(self.prune).__name__}
+        return {"options": vars(self)}
 
     @property
     def pruner(self) -> pruners.BasePruner:

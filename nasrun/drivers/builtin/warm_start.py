@@ -21,7 +21,7 @@ CANDIDATES = 10
 def best_candidates(path: str | os.PathLike[str], problem: Problem) -> list[Parameters]:
     """Return the best rows' parameters. A value now out of range is left to the sampler."""
     space, scored = problem.configuration_space(), []
-    for line, row in _rows(Path(path)):
+    for line, row in _rows(Path(path).expanduser()):
         objective = _number(row["objective"])
         if (
             objective is not None

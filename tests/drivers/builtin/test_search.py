@@ -232,3 +232,15 @@ def test_a_space_or_data_edited_in_place_is_not_resumed(tmp_path):
     widths[0], rows[0] = 5, 71
     with pytest.raises(ConfigError, match=r"data\.train was .* space was"):
         search(problem, 2, workers=1, log_dir=tmp_path, resume=True)
+
+
+@pytest.mark.usefixtures("warm_worker")
+def test_a_search_is_not_resumed_with_an_edited_loss_or_without_its_own_pruner(tmp_path):
+    problem, keys = small_problem(), {"workers": 1, "log_dir": tmp_path, "algorithm": "grid"}
+    problem.loss(lambda y_true, y_pred: abs(y_true - y_pred))
+    search(problem, 1, prune=optuna.pruners.MedianPruner(), **keys)
+    with pytest.raises(ConfigError, match="used a MedianPruner"):
+        search(problem, 2, resume=True, **keys)
+    problem.loss(lambda y_true, y_pred: (y_true - y_pred) ** 2)
+    with pytest.raises(ConfigError, match="the code of loss was edited"):
+        search(problem, 2, prune=False, resume=True, **keys)
