@@ -18,7 +18,7 @@ from nasrun.artifacts.files import (
 from nasrun.artifacts.results import HISTORY, RESULT, TRIALS
 from nasrun.config import Config
 from nasrun.description import as_data, differences
-from nasrun.edits import describe_edits, digest_code
+from nasrun.edits import describe_edits, digest_code, to_record
 from nasrun.errors import ConfigError, DataError
 
 CONFIG, CHECKPOINT = "config.json", "checkpoint.npz"
@@ -45,7 +45,8 @@ class TrialFolder:
         self.path = path
         self.stored = read_json(path / CONFIG) if path and (path / CONFIG).exists() else {}
         given = config.model_dump(by_alias=True, exclude_defaults=True)
-        self._record = {"config": given, "code": digest_code(given) if path else {}}
+        code = to_record(self.stored, digest_code(config)) if path else None
+        self._record: dict[str, Any] = {"config": given, "code": code}
         self._from_best = config.resume == "best"
         self._epochs = config.hyperparameters.most_epochs
 
@@ -65,7 +66,7 @@ class TrialFolder:
         for each in (old, new) if self._from_best else ():  # or it would only repeat itself
             each["scaled"] = each["hyperparameters"]["lr_schedule"] = None
         changes = list(differences(old, new)) or describe_edits(
-            self.stored.get("code", {}), self._record["code"], CONFIG
+            self.stored, self._record["code"], CONFIG
         )
         history = path / HISTORY
         trained = len(history.read_bytes().splitlines()) - 1 if history.exists() else 0

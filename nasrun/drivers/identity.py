@@ -7,7 +7,7 @@ from nasrun.artifacts.files import strict
 from nasrun.artifacts.results import SEARCH
 from nasrun.config import draw_seed
 from nasrun.description import as_data, differences
-from nasrun.edits import describe_edits
+from nasrun.edits import describe_edits, to_record
 from nasrun.errors import ConfigError
 from nasrun.problem import Problem, searched_by
 
@@ -34,10 +34,11 @@ def describe_problem(problem: Problem) -> dict[str, Any]:
 def identify(problem: Problem, seed: int | None, stored: dict[str, Any]) -> dict[str, Any]:
     """Return the record of a search, refusing one whose scores could not join the `stored` ones."""
     given = problem.space.get("seed") if seed is None else seed
-    record = {"seed": stored.get("seed", draw_seed()) if given is None else given}
+    record: dict[str, Any] = {"seed": stored.get("seed", draw_seed()) if given is None else given}
     record |= describe_problem(problem)
-    earlier = {key: stored[key] for key in record if key in stored} | {"code": record["code"]}
-    edits = describe_edits(stored.get("code", {}), searched_by(problem).code, SEARCH)
-    if stored and (changes := list(differences(earlier, record)) or edits):
+    code = to_record(stored, record.pop("code"))
+    earlier = {key: stored[key] for key in record if key in stored}
+    changes = list(differences(earlier, record)) or describe_edits(stored, code, SEARCH)
+    if stored and changes:
         raise ConfigError(f"Cannot resume the search, because {' '.join(changes)}")
-    return record
+    return record | {"code": code}

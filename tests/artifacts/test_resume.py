@@ -196,13 +196,12 @@ def test_a_checkpoint_keeps_the_type_of_a_mapping(tmp_path):
     assert (restored["seen"]["new"], restored["counts"]["new"]) == ([], 0)
 
 
-def test_an_edited_function_is_refused_until_its_record_is_deleted(tmp_path):
+def test_an_edited_function_is_refused_unless_the_check_is_ended(tmp_path):
     keys = {"log_dir": tmp_path, "job_id": 0, "resume": True}
     path = evaluate(config(**keys, objective=lambda seen: seen["r2"][-1])).directory / "config.json"
     edited = config(**keys, objective=lambda seen: seen["val_r2"][-1])
-    with pytest.raises(ConfigError, match="the code of objective was edited"):
+    with pytest.raises(ConfigError, match="the code of objective, or"):
         evaluate(edited)
-    record = json.loads(path.read_text())
-    del record["code"]
-    path.write_text(json.dumps(record))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"code": None}))
     assert evaluate(edited).status == "ok"
+    assert evaluate(edited | {"objective": lambda seen: 1}).objective == 1

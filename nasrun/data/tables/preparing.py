@@ -26,6 +26,7 @@ _OWNER_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid))|.*[a-z]I[dD]"
     rf"|(?i:{_OWNER}|.*({_OWNER}|subject|person|member|account)[\W_]*(id|no|nb?r|number|key)\.?)"
 )
+_FRACTION = re.compile(r"-?\d+[.,]\d+")
 _ID_NAME = re.compile(
     rf"{_OWNER_NAME.pattern}|(?i:(.*[\W_])?(index|key|row|no|number|nr)|unnamed: \d+)"
 )
@@ -153,7 +154,8 @@ def _repeated_ids(frame: pd.DataFrame) -> dict[str, int]:
     for name in filter(_OWNER_NAME.fullmatch, frame):
         ids = as_categories(frame[name])
         ids = ids[~ids.isin(MISSING)]
-        if ids.nunique() <= 0.9 * len(ids):
+        is_measured = re.fullmatch(_OWNER, name.lower()) and any(map(_FRACTION.fullmatch, ids))
+        if ids.nunique() <= 0.9 * len(ids) and not is_measured:
             counts[name] = ids.nunique()
     return counts
 

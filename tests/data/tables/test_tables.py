@@ -317,3 +317,8 @@ def test_a_model_has_no_test_score_on_another_split(tmp_path):
     assert problem_from_table(table, "price").test_score(model) == problem.test_score(model)
     with pytest.raises(DataError, match="another table or split"):
         problem_from_table(table, "price", seed=1).test_score(model)
+
+
+def test_a_measurement_with_an_owners_name_is_a_number():
+    encoding = prepared(HOUSES.assign(user=np.arange(200) % 50 / 10)).splits[0][0].encoding
+    assert (encoding.columns[-1].name, encoding.columns[-1].kind) == ("user", "number")

@@ -242,5 +242,5 @@ def test_a_search_is_not_resumed_with_an_edited_loss_or_without_its_own_pruner(t
     with pytest.raises(ConfigError, match="used a MedianPruner"):
         search(problem, 2, resume=True, **keys)
     problem.loss(lambda y_true, y_pred: (y_true - y_pred) ** 2)
-    with pytest.raises(ConfigError, match="the code of loss was edited"):
+    with pytest.raises(ConfigError, match="the code of loss, or a number"):
         search(problem, 2, prune=False, resume=True, **keys)
