@@ -21,7 +21,6 @@ from nasrun.data.transforms import (
     is_incremental,
 )
 from nasrun.errors import ConfigError, DataError, describe
-from nasrun.preprocessing import stdscaler
 
 TRAIN, VALID, TEST = "train", "valid", "test"
 LARGE_BYTES = 2**27
@@ -116,6 +115,8 @@ class Dataset:
 
     def target_scaler(self, index: int, make: MakeTransformer) -> Transform:
         """Return `make`'s transform of a target if it can be inverted, or else a standard one."""
+        from nasrun.preprocessing import stdscaler  # scikit-learn would delay every start
+
         if index not in self._target_scalers:
             train, scaler = self.splits[TRAIN], None
             with contextlib.suppress(*_UNSUITED):
