@@ -26,10 +26,10 @@ _INCIDENTAL = ("NOP", "PUSH_NULL", "EXTENDED_ARG")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
-def digest_code(settings: Any) -> Digests:
+def digest_code(settings: BaseModel | Mapping[str, Any], **more: Any) -> Digests:
     """Return digests of the user's code in a config, with the helpers and numbers it names."""
-    parts = dict(settings)
-    parts = dict(parts.pop("hyperparameters", {})) | parts
+    parts = _fields(settings)
+    parts = _fields(parts.pop("hyperparameters", {})) | parts | more
     facts = {name: [*_facts(part, {})] for name, part in parts.items() if name not in _UNWATCHED}
     return {
         _PYTHON: {
@@ -56,6 +56,10 @@ def describe_edits(stored: Mapping[str, Any], now: Digests | None, file: str) ->
     return [sentence] if edited else []
 
 
+def _fields(settings: BaseModel | Mapping[str, Any]) -> dict[str, Any]:
+    return dict(iter(settings)) if isinstance(settings, BaseModel) else dict(settings)
+
+
 def _facts(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
     if isinstance(value, str | int | float | None) or id(value) in seen:
         return
@@ -69,7 +73,7 @@ def _facts(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
 
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, Mapping | BaseModel):
-        return [*dict(value).values()]
+        return [*_fields(value).values()]
     if isinstance(value, list | tuple):
         return [*value]
     if isinstance(value, functools.partial):

@@ -315,7 +315,7 @@ class Problem:
             ]
             decisions = Decisions(counter, reaching)
             choices = {name: getattr(each, "choices", None) for name, each in self._ranges.items()}
-            code = digest_code(dict(self._preview({})) | {"choices": choices})
+            code = digest_code(self._preview({}), choices=choices)
             self._searched = Searched(
                 self._new_space(decisions), decisions, counter.fingerprint, counter.outline, code
             )
