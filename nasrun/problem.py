@@ -228,8 +228,7 @@ class Problem:
             hp_values: Values in the order of `hyperparameter_names`, or by name. Without them,
                 the defaults.
         """
-        values = self._by_name(hp_values)
-        active = active_values(self._new_space(None, constrained=False), values)
+        active = self._checked(hp_values)
         if self._constraints:
             active = self._constrained(arch_seq, active)
         arch_seq = list(arch_seq) if isinstance(arch_seq, np.ndarray | tuple) else arch_seq
@@ -253,8 +252,8 @@ class Problem:
         self, arch_seq: Any, hp_values: Sequence[Any] | Mapping[str, Any] | None = None
     ) -> "keras.Model":
         """Return a fresh, untrained model. The arguments are those of `gen_config`."""
-        values = active_values(self._new_space(None, constrained=False), self._by_name(hp_values))
-        return self._load_task(values).build_space(self._declared.get("seed")).sample(arch_seq)
+        task = self._load_task(self._checked(hp_values))
+        return task.build_space(self._declared.get("seed")).sample(arch_seq)
 
     def __repr__(self) -> str:
         sections = {key: value for key, value in self.space.items() if key != "searched"}
@@ -273,6 +272,11 @@ class Problem:
     def _update(self, section: str, **values: Any) -> None:
         given = {name: value for name, value in values.items() if value is not None}
         self._declare(**{section: self._declared.get(section, {}) | given})
+
+    def _checked(self, hp_values: Sequence[Any] | Mapping[str, Any] | None) -> dict[str, Any]:
+        """Return a value inside each range, whatever the conditions say."""
+        values = self._by_name(hp_values)
+        return active_values(self._new_space(None, constrained=False), values)
 
     def _by_name(self, hp_values: Sequence[Any] | Mapping[str, Any] | None) -> dict[str, Any]:
         defaults = self.default_hp_configuration

@@ -58,31 +58,38 @@ def read_problem(path: Path, overrides: Sequence[str] = ()) -> Problem:
 
 def with_overrides(problem: Problem, overrides: Sequence[str]) -> Problem:
     """Return the problem as `--set` changes it."""
-    fixing = [each for each in overrides if _parsed(each)[0] in problem.hyperparameter_names]
-    values = dict(map(_parsed, fixing))
+    changes, searched = [*map(_parsed, overrides)], problem.hyperparameter_names
+    fixed = {key: value for key, value in changes if key in searched}
     # A range may have been passed anywhere, under any keyword.
     config = map_leaves(
-        lambda leaf: values.get(leaf.name, leaf) if isinstance(leaf, Hyperparameter) else leaf,
+        lambda leaf: fixed.get(leaf.name, leaf) if isinstance(leaf, Hyperparameter) else leaf,
         problem.space,
     )
-    return with_settings(problem, overridden(config, [o for o in overrides if o not in fixing]))
+    for key, value in changes:
+        if key not in fixed:
+            _set(config, key, value)
+    return with_settings(problem, config)
 
 
 def overridden(config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Apply each `dotted.key=value`. A key that no config has is taken as a hyperparameter."""
     for key, value in map(_parsed, overrides):
-        path = key.split(".")
-        if path[0] not in (*Config.keys(), "id"):
-            path.insert(0, "hyperparameters")
-        section = config
-        for part in path[:-1]:
-            if section.get(part) is None:
-                section[part] = {}
-            section = section[part]
-            if not isinstance(section, dict):
-                raise ConfigError(f"Cannot set {key}: {part!r} is {section!r}, and has no keys.")
-        section[path[-1]] = value
+        _set(config, key, value)
     return config
+
+
+def _set(config: dict[str, Any], key: str, value: Any) -> None:
+    path = key.split(".")
+    if path[0] not in (*Config.keys(), "id"):
+        path.insert(0, "hyperparameters")
+    section = config
+    for part in path[:-1]:
+        if section.get(part) is None:
+            section[part] = {}
+        section = section[part]
+        if not isinstance(section, dict):
+            raise ConfigError(f"Cannot set {key}: {part!r} is {section!r}, and has no keys.")
+    section[path[-1]] = value
 
 
 def _parsed(override: str) -> tuple[str, Any]:

@@ -170,10 +170,12 @@ class Metric:
             return WholeSetTally(lambda *rows: call_own(measure, *arrange(*rows)))
         if not isinstance(measure, keras.Metric):
             return WholeSetTally(lambda *rows: measure(*as_tensors(*arrange(*rows))))
-        if metric.endswith("_correlation") and not (axis := self._options["axis"]):
-            return _correlation(metric, target.shape)
-        if metric.endswith("_correlation") and (1, *target.shape)[axis] == 1:
-            return _correlation(metric, ())
+        if metric.endswith("_correlation"):
+            axis = self._options["axis"]
+            if not axis:
+                return _correlation(metric, target.shape)
+            if (1, *target.shape)[axis] == 1:
+                return _correlation(metric, ())
         if metric in _F_SCORES and target.kind == "binary" and self._options["threshold"] is None:
             # Keras would take the largest column, which of one column is always that one.
             measure = type(measure).from_config(self._options | {"threshold": 0.5})

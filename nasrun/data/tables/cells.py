@@ -186,9 +186,8 @@ def _day(cell: Any, spelling: Spelling) -> float:
         day_first = spelling.day_first is not False if is_open else first > second
     moment = pd.to_datetime(cell, dayfirst=True) if day_first else pd.Timestamp(cell)
     # Pandas puts a year of two digits within fifty years of today, so 65 would be 2065.
-    if moment.year > datetime.date.today().year + _YEARS_AHEAD and str(moment.year) not in str(
-        cell
-    ):
+    is_far_ahead = moment.year > datetime.date.today().year + _YEARS_AHEAD
+    if is_far_ahead and str(moment.year) not in str(cell):
         raise ValueError("could be in either century. Write four-digit years")
     return moment.timestamp() / 86400
 
