@@ -7,8 +7,8 @@ import psutil
 from workload import digits_config, run_chosen
 
 from nasrun import evaluate
-from nasrun.machine import private_memory
-from nasrun.training.checkpointing import Checkpointer
+from nasrun._util.machine import private_memory
+from nasrun.training.checkpoints import Checkpointer
 
 
 def folders() -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
+from nasrun._tf.private import velocities
 from nasrun.errors import ConfigError
-from nasrun.internals import velocities
 from nasrun.rates import RatePlan
 
 

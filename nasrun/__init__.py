@@ -15,12 +15,12 @@ from nasrun.errors import (
 )
 
 if TYPE_CHECKING:
-    from nasrun.artifacts.model import load_model
-    from nasrun.artifacts.predicting import TrainedModel
+    from nasrun.artifacts.model_files import load_model
     from nasrun.data.sequences import Sequences
-    from nasrun.data.tfrecords import TFRecords
-    from nasrun.drivers.builtin.searching import SearchResult, search
+    from nasrun.data.streams.tfrecords import TFRecords
+    from nasrun.drivers.search.run import SearchResult, search
     from nasrun.evaluation import evaluate, run
+    from nasrun.inference.trained_model import TrainedModel
     from nasrun.problem import Problem
     from nasrun.result import Result
     from nasrun.table_problem import problem_from_table
@@ -57,16 +57,16 @@ if not (Path(__file__).parent / "callbacks").is_dir():
 _HOMES = {
     "Problem": "problem",
     "Result": "result",
-    "SearchResult": "drivers.builtin.searching",
+    "SearchResult": "drivers.search.run",
     "Sequences": "data.sequences",
-    "TFRecords": "data.tfrecords",
-    "TrainedModel": "artifacts.predicting",
+    "TFRecords": "data.streams.tfrecords",
+    "TrainedModel": "inference.trained_model",
     "Workers": "workers.pool",
     "evaluate": "evaluation",
-    "load_model": "artifacts.model",
+    "load_model": "artifacts.model_files",
     "problem_from_table": "table_problem",
     "run": "evaluation",
-    "search": "drivers.builtin.searching",
+    "search": "drivers.search.run",
 }
 
 

@@ -19,22 +19,22 @@ from pydantic import (
     model_validator,
 )
 
-from nasrun.description import as_data
+from nasrun._util.description import as_data
+from nasrun._util.trees import leaves, look_up, plain
 from nasrun.errors import ConfigError, describe, suggest
-from nasrun.nested import leaves, look_up, plain
 
 PATIENCE = "patience_"
 MAX_REPLICAS = 1024
 
 
-class Job(Protocol):
+class DriverJob(Protocol):
     """What some drivers pass in place of a config."""
 
     @property
     def parameters(self) -> Mapping[str, Any]: ...
 
 
-ConfigLike = Mapping[str, Any] | Job
+ConfigLike = Mapping[str, Any] | DriverJob
 
 
 def as_mapping(config: ConfigLike) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _not_nan(value: float) -> float:
     return value
 
 
-Function = Annotated[Callable[..., Any], BeforeValidator(import_if_dotted)]
+ImportedFunction = Annotated[Callable[..., Any], BeforeValidator(import_if_dotted)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -84,14 +84,14 @@ class _Settings(BaseModel):
 class Call(_Settings):
     """A function, and the keywords to call it with."""
 
-    func: Function
+    func: ImportedFunction
     kwargs: dict[str, Any] = {}
 
 
 class SpaceCall(_Settings):
     """A search space's class, or a function that returns a space, and its keywords."""
 
-    func: Function = Field(alias="class")
+    func: ImportedFunction = Field(alias="class")
     kwargs: dict[str, Any] = {}
 
 
@@ -193,7 +193,7 @@ class Hyperparameters(_Settings):
     """Add this times each weight to its gradient, as PyTorch's Adam does. No loss includes it."""
     resample_factor: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1.0
     """How much more often the hardest example is drawn than the easiest."""
-    resample_by: Function | None = None
+    resample_by: ImportedFunction | None = None
     """A function of `(y_true, y_pred)` that says how hard each example is."""
 
     @property

@@ -5,25 +5,25 @@ import time
 
 import numpy as np
 
-from nasrun.arch_seq import to_indices
+from nasrun._tf.garbage import collecting_only_new_objects
+from nasrun._tf.random_state import IsolatedRandomState
+from nasrun._util.arch_seq import to_indices
 from nasrun.artifacts.folder import TrialFolder, open_folder
+from nasrun.components.file_callbacks import point_into
+from nasrun.components.prepared_problem import make_task
+from nasrun.components.spec import Recipe
 from nasrun.config import Config, ConfigLike, draw_seed
 from nasrun.data.dataset import TEST, Dataset
 from nasrun.data.loading import Loader
+from nasrun.distribution.agreement import check_same_config, check_same_data
 from nasrun.distribution.multi_worker import choose_ranks
+from nasrun.distribution.placement import choose_replicas
 from nasrun.distribution.ranks import Ranks
-from nasrun.distribution.replicas import choose_replicas
-from nasrun.garbage import collecting_only_new_objects
 from nasrun.rates import scale
 from nasrun.result import EpochHook, Result, log_trouble
-from nasrun.sandbox import Sandbox
-from nasrun.training.agreement import check_same_config, check_same_data
 from nasrun.training.ledger import Ledger
 from nasrun.training.pace import Deadline
-from nasrun.training.recipe import Recipe
-from nasrun.training.task import make_task
 from nasrun.training.trial import Trial
-from nasrun.training.writers import point_into
 
 
 class Host:
@@ -84,7 +84,7 @@ def _pipeline(
     drawn = folder.stored.get("seed", draw_seed())
     seed = ranks.from_chief(lambda: drawn if settings.seed is None else settings.seed)
     replicas = choose_replicas(settings.hyperparameters.replicas, ranks)
-    with Sandbox(seed):
+    with IsolatedRandomState(seed):
         recipe = Recipe(settings)
     if ranks.is_chief:
         point_into(folder.path, recipe.callbacks)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from nasrun._util.history_keys import TOTALS, HistoryKey, HistoryKeys, Mode
+from nasrun._util.signatures import HyperparameterBinder, name_of
 from nasrun.config import Penalty
 from nasrun.errors import ConfigError, suggest
-from nasrun.keywords import Keywords, name_of
-from nasrun.records import TOTALS, Mode, Record, Records
 from nasrun.result import SCORED, History, Status
 
 _GRAMMAR = re.compile(r"(?P<minus>-?)(?P<key>[^-].*?)(?:__(?P<reduction>min|max|last))?")
@@ -20,7 +20,7 @@ class Objective(Protocol):
     """What the pipeline asks of either kind of objective."""
 
     @property
-    def record(self) -> Record | None:
+    def key(self) -> HistoryKey | None:
         """The recorded name that it reads, if it reads just one."""
 
     @property
@@ -42,7 +42,7 @@ class Objective(Protocol):
 class RecordedObjective:
     """An objective written as `[-]key[__min|__max|__last]`."""
 
-    record: Record
+    key: HistoryKey
     mode: Mode
     picks_extreme: bool
     needs_predictions = False
@@ -54,8 +54,8 @@ class RecordedObjective:
         return max(scored, key=lambda epoch: self.value(history, epoch), default=None)
 
     def value(self, history: History, epoch: int) -> float:
-        values = history[self.record.name]
-        value = float(values if self.record.name in TOTALS else values[epoch])
+        values = history[self.key.name]
+        value = float(values if self.key.name in TOTALS else values[epoch])
         return value if self.mode == "max" else -value
 
 
@@ -64,8 +64,8 @@ class CallableObjective:
     """A user's function of the history."""
 
     function: Callable[[History], float]
-    records: Records
-    record = None
+    keys: HistoryKeys
+    key = None
     picks_extreme = False
 
     @property
@@ -82,7 +82,7 @@ class CallableObjective:
             for key, item in history.items()
         }
         try:
-            return float(self.function(_AnySpelling(own, self.records)))
+            return float(self.function(_AnySpelling(own, self.keys)))
         except KeyError as error:
             raise ConfigError(
                 f"The objective {name_of(self.function)} reads {error}, which is not in the "
@@ -93,13 +93,13 @@ class CallableObjective:
 class _AnySpelling(dict[str, Any]):
     """A history in which `val_acc` finds `val_accuracy`."""
 
-    def __init__(self, history: History, records: Records) -> None:
+    def __init__(self, history: History, keys: HistoryKeys) -> None:
         super().__init__(history)
-        self._records = records
+        self._keys = keys
 
     def __missing__(self, key: str) -> Any:
         with contextlib.suppress(ConfigError):
-            if (name := self._records.find(str(key), "").name) in self:
+            if (name := self._keys.find(str(key), "").name) in self:
                 return self[name]
         raise KeyError(key)
 
@@ -110,26 +110,26 @@ def _is_series(key: str, item: object) -> bool:
 
 def refuse_loss_as(objective: Objective, reason: str) -> None:
     """Refuse an objective that is a loss, where its values cannot be compared for `reason`."""
-    if objective.record and objective.record.metric == "loss":
+    if objective.key and objective.key.metric == "loss":
         raise ConfigError(
-            f"The objective {objective.record.name!r} is a loss, but {reason}. Its values cannot "
+            f"The objective {objective.key.name!r} is a loss, but {reason}. Its values cannot "
             "be compared between trials: use a metric as the objective."
         )
 
 
-def parse_objective(objective: str | Callable[[History], float], records: Records) -> Objective:
+def parse_objective(objective: str | Callable[[History], float], keys: HistoryKeys) -> Objective:
     """Return the objective that a config names, refusing one that would reward the worst."""
     if callable(objective):
-        Keywords({}).bind(objective, {}, positional=1)
-        return CallableObjective(objective, records)
+        HyperparameterBinder({}).bind(objective, {}, positional=1)
+        return CallableObjective(objective, keys)
     match = _GRAMMAR.fullmatch(objective)
     if match is None:
         raise ConfigError(
             f"The objective {objective!r} is not of the form [-]key[__min|__max|__last]."
         )
-    record = records.find(match["key"], "The objective is")
+    key = keys.find(match["key"], "The objective is")
     written: Mode = "min" if match["minus"] else "max"
-    mode = record.mode or written
+    mode = key.mode or written
     picks_extreme = match["reduction"] in ("min", "max")
     if mode != written or (picks_extreme and match["reduction"] != mode):
         sign = "-" if mode == "min" else ""
@@ -139,7 +139,7 @@ def parse_objective(objective: str | Callable[[History], float], records: Record
             f"The objective {objective!r} would reward the worst network or epoch, because a "
             f"higher objective counts as better. Write {right!r}."
         )
-    return RecordedObjective(record, mode, picks_extreme and record.name not in TOTALS)
+    return RecordedObjective(key, mode, picks_extreme and key.name not in TOTALS)
 
 
 @dataclass(frozen=True)
@@ -154,9 +154,9 @@ class Penalties:
     def choose(cls, objective: Objective, given: Penalty) -> "Penalties":
         """Return the defaults for the kind of objective, changed where the config says."""
         defaults = {}
-        if objective.record and objective.record.is_unit_score:
+        if objective.key and objective.key.is_unit_score:
             defaults = {"unbuildable": -1.0, "failed": -10.0}
-        elif objective.record and objective.record.metric == "r2":
+        elif objective.key and objective.key.metric == "r2":
             defaults = {"unbuildable": -10.0, "failed": -10.0, "floor": -10.0}
         return cls(**defaults | given.model_dump(exclude_none=True))
 

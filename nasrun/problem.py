@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ConfigSpace as cs
 import numpy as np
 
+from nasrun._util.signatures import name_of
+from nasrun._util.trees import look_up, plain
 from nasrun.config import Config, ConfigLike, import_if_dotted, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
@@ -14,14 +16,12 @@ from nasrun.declaration.ranges import Range, are_plain, choices_of, make_range, 
 from nasrun.declaration.template import fill, place_ranges, ranges_in
 from nasrun.edits import Digests, digest_code
 from nasrun.errors import ConfigError, describe
-from nasrun.keywords import name_of
-from nasrun.nested import look_up, plain
 
 if TYPE_CHECKING:
     import keras
 
+    from nasrun.components.prepared_problem import Task
     from nasrun.search_spaces import SearchSpace
-    from nasrun.training.task import Task
 
 Function = Callable[..., Any] | str
 
@@ -309,7 +309,7 @@ class Problem:
 
     def _everything_searched(self) -> Searched:
         if self._searched is None:
-            from nasrun.training.variants import OptionCounter
+            from nasrun.declaration.option_counts import OptionCounter
 
             counter = OptionCounter(self._preview, self._declared.get("seed"))
             reaching = [
@@ -326,8 +326,8 @@ class Problem:
         return self._searched
 
     def _load_task(self, values: dict[str, Any]) -> "Task":
-        from nasrun.training.recipe import Recipe
-        from nasrun.training.task import make_task
+        from nasrun.components.prepared_problem import make_task
+        from nasrun.components.spec import Recipe
 
         recipe = Recipe(self._preview(values))
         return make_task(recipe, recipe.loader())

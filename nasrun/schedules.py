@@ -31,7 +31,7 @@ class Schedule(BaseModel):
         return self
 
 
-class _Step(Schedule):
+class _StepDecay(Schedule):
     every: _Length
     factor: _Factor = 0.1
 
@@ -98,7 +98,7 @@ class _CosineRestarts(_Wave):
 
 _SCHEDULES: dict[str, type[Schedule]] = {
     "constant": Schedule,
-    "step": _Step,
+    "step": _StepDecay,
     "multi_step": _MultiStep,
     "table": _Table,
     "exponential": _Exponential,

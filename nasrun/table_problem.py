@@ -12,7 +12,7 @@ from nasrun.declaration.ranges import make_range
 from nasrun.problem import Problem
 
 if TYPE_CHECKING:
-    from nasrun.artifacts.predicting import TrainedModel
+    from nasrun.inference.trained_model import TrainedModel
 
 
 class TableProblem(Problem):

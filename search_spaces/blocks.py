@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
+from nasrun._util.history_keys import output_name
 from nasrun.errors import ConfigError, suggest
-from nasrun.records import output_name
 from nasrun.search_spaces.graph.merges import Concatenate
 from nasrun.search_spaces.graph.nodes import ConstantNode, MimeNode, Node, VariableNode
 from nasrun.search_spaces.graph.operations import Connect, Identity, Operation, operation

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import keras
 
+from nasrun._util.history_keys import output_name
 from nasrun.errors import ConfigError
-from nasrun.records import output_name
 from nasrun.search_spaces.blocks import Dense, chain, dropout_of, either, one_shape, value
 from nasrun.search_spaces.graph.merges import Concatenate
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node

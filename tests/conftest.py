@@ -30,5 +30,5 @@ def _one_worker():
 def warm_worker(_one_worker, monkeypatch):
     """A real worker that tests share, as it takes seconds to start. Searches borrow it."""
     monkeypatch.setattr(_one_worker, "close", lambda wait: None)
-    monkeypatch.setattr("nasrun.drivers.builtin.searching.Workers", lambda *_, **__: _one_worker)
+    monkeypatch.setattr("nasrun.drivers.search.run.Workers", lambda *_, **__: _one_worker)
     return _one_worker

@@ -2,12 +2,12 @@ import threading
 
 import tensorflow as tf
 
-from nasrun import internals
-from nasrun.looping import loop_inline
+from nasrun._tf import private
+from nasrun._tf.loops import loop_inline
 
 
 def test_an_inline_loop_runs_on_this_thread_alone_and_flushes_denormals():
-    get, _ = internals._parallelism_limit()
+    get, _ = private._parallelism_limit()
     seen = []
 
     def note(value):

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nasrun import ConfigError
+from nasrun._util.history_keys import HistoryKey, HistoryKeys, canonical
 from nasrun.config import Penalty
 from nasrun.objective import Penalties, parse_objective
-from nasrun.records import Record, Records, canonical
 
-METRICS = [Record(name, canonical(name)) for name in ("accuracy", "mse", "r2", "auroc")]
-RECORDS = Records([[*METRICS, Record("own", None)]])
+METRICS = [HistoryKey(name, canonical(name)) for name in ("accuracy", "mse", "r2", "auroc")]
+KEYS = HistoryKeys([[*METRICS, HistoryKey("own", None)]])
 IMPROVES = {"val_accuracy": max, "val_r2": max, "val_mse": min, "loss": min}
 
 
@@ -27,8 +27,8 @@ IMPROVES = {"val_accuracy": max, "val_r2": max, "val_mse": min, "loss": min}
     ],
 )
 def test_any_spelling_finds_the_recorded_metric(spelling, name):
-    assert RECORDS.find(spelling, "It is").name == name
-    function = parse_objective(lambda history: history[spelling][-1], RECORDS)
+    assert KEYS.find(spelling, "It is").name == name
+    function = parse_objective(lambda history: history[spelling][-1], KEYS)
     assert function.value({name: [3, 5, 7]}, epoch=1) == 5
 
 
@@ -47,8 +47,8 @@ def test_any_spelling_finds_the_recorded_metric(spelling, name):
 )
 def test_an_objective_that_would_reward_the_worst_is_refused(wrong, right):
     with pytest.raises(ConfigError, match=f"Write '{right}'"):
-        parse_objective(wrong, RECORDS)
-    assert parse_objective(right, RECORDS).record is not None
+        parse_objective(wrong, KEYS)
+    assert parse_objective(right, KEYS).key is not None
 
 
 @given(
@@ -62,9 +62,9 @@ def test_an_accepted_objective_prefers_the_better_epoch(minus, key, suffix, valu
     sound = bool(minus) == (better is min) and suffix in ("", "__last", f"__{better.__name__}")
     if not sound:
         with pytest.raises(ConfigError, match="reward the worst"):
-            parse_objective(minus + key + suffix, RECORDS)
+            parse_objective(minus + key + suffix, KEYS)
         return
-    objective = parse_objective(minus + key + suffix, RECORDS)
+    objective = parse_objective(minus + key + suffix, KEYS)
     epoch = objective.extreme_epoch({key: values}, range(len(values)))
     reduced = values[-1] if suffix in ("", "__last") else better(values)
     assert objective.value({key: values}, -1 if epoch is None else epoch) == (
@@ -75,7 +75,7 @@ def test_an_accepted_objective_prefers_the_better_epoch(minus, key, suffix, valu
 @given(st.text("-_valr2mxin \n", max_size=14))
 def test_any_text_is_an_objective_or_a_config_error(text):
     try:
-        parse_objective(text, RECORDS)
+        parse_objective(text, KEYS)
     except ConfigError:
         assert not re.fullmatch(r"(val_)?r2(__max)?", text)
     else:
@@ -94,7 +94,7 @@ def test_any_text_is_an_objective_or_a_config_error(text):
 )
 def test_penalties_follow_the_metric_behind_the_name(objective, expected):
     parsed = parse_objective(
-        objective, Records([METRICS, METRICS], losses=["output_0_loss", "output_1_loss"])
+        objective, HistoryKeys([METRICS, METRICS], losses=["output_0_loss", "output_1_loss"])
     )
     assert Penalties.choose(parsed, Penalty()) == expected
     changed = Penalties.choose(parsed, Penalty(failed=-3))

@@ -87,8 +87,8 @@ def test_every_public_name_exists_and_every_error_has_one_root():
 def test_what_a_worker_postpones_of_keras_still_works(tmp_path):
     script = """
 import sys
-from nasrun.quiet import import_quietly
-import_quietly("nasrun.workers.host")
+from nasrun._tf.startup import import_quietly
+import_quietly("nasrun.workers.evaluator")
 assert not {"matplotlib", "sklearn", "scipy.stats"} & sys.modules.keys()
 import keras, numpy, scipy.signal, sklearn.base
 assert issubclass(keras.wrappers.SKLearnRegressor, sklearn.base.BaseEstimator)

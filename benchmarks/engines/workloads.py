@@ -16,7 +16,7 @@ EPOCHS = 8
 
 
 def plain_config(name: str) -> tuple[dict[str, Any], Any, Any]:
-    from nasrun.cli.files import read_config
+    from nasrun.cli.config_files import read_config
 
     config = read_config(EXAMPLES / name / "stand_in.yaml", [])
     example = importlib.import_module(name)

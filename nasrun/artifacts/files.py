@@ -10,8 +10,8 @@ from typing import Any
 
 import filelock
 
+from nasrun._util.trees import map_leaves
 from nasrun.errors import ConfigError, StorageError, describe
-from nasrun.nested import map_leaves
 
 FORMAT = 1
 PARTIAL, LOCK = ".partial.", ".lock"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nasrun._util.description import as_data, differences
 from nasrun.artifacts.files import (
     PARTIAL,
     claim_next,
@@ -15,9 +16,8 @@ from nasrun.artifacts.files import (
     strict,
     write_json,
 )
-from nasrun.artifacts.results import HISTORY, RESULT, TRIALS
+from nasrun.artifacts.result_files import HISTORY, RESULT, TRIALS
 from nasrun.config import Config
-from nasrun.description import as_data, differences
 from nasrun.edits import describe_edits, digest_code, to_record
 from nasrun.errors import ConfigError, DataError
 

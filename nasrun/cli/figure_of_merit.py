@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from nasrun.components.spec import Recipe
 from nasrun.config import Config
 from nasrun.result import Result
-from nasrun.training.recipe import Recipe
 
 
 class FigureOfMerit:
@@ -13,7 +13,7 @@ class FigureOfMerit:
 
     def __init__(self, config: dict[str, Any], name: str) -> None:
         self._recipe, self._name = Recipe(Config.parse(config)), name
-        self._mode = self._recipe.records(None).find(name, "--fom is").mode
+        self._mode = self._recipe.keys(None).find(name, "--fom is").mode
 
     def of(self, result: Result) -> float:
         """Return its value in the epoch that earned the objective. A failure gets the worst."""
@@ -22,5 +22,5 @@ class FigureOfMerit:
         outputs = 1
         while f"output_{outputs}_loss" in result.history:
             outputs += 1
-        values = result.history[self._recipe.records(outputs).find(self._name, "--fom is").name]
+        values = result.history[self._recipe.keys(outputs).find(self._name, "--fom is").name]
         return values[result.best_epoch - 1] if isinstance(values, list) else values

@@ -12,13 +12,13 @@ from typing import IO, Any
 
 import loky
 
+from nasrun._util.machine import die_with_parent
 from nasrun.distribution.cluster import LOOPBACK, Cluster, free_ports
 from nasrun.distribution.devices import environments, visible_gpus
 from nasrun.errors import ClusterError
-from nasrun.machine import die_with_parent
 
 _SECONDS_TO_FOLLOW = 30
-_LAST_WORDS = 2000
+_LOG_TAIL_BYTES = 2000
 
 
 def launch(command: Sequence[str], processes: int) -> int:
@@ -51,14 +51,14 @@ def _supervise(ranks: Sequence[subprocess.Popen[Any]], logs: Sequence[IO[bytes] 
             if code:  # after a shared error, the chief is about to end by itself
                 deadline = deadline or time.monotonic() + _SECONDS_TO_FOLLOW
                 if code < 0 or time.monotonic() > deadline:
-                    raise ClusterError(_obituary(rank, code, logs[rank]))
+                    raise ClusterError(_describe_exit(rank, code, logs[rank]))
         time.sleep(0.05)
 
 
-def _obituary(rank: int, code: int, log: IO[bytes] | None) -> str:
+def _describe_exit(rank: int, code: int, log: IO[bytes] | None) -> str:
     cause = signal.Signals(-code).name if code < 0 else f"the exit code {code}"
     if log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LAST_WORDS))
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
     words = log.read().decode(errors="replace") if log else ""
     return (
         f"Rank {rank} ended with {cause}, so the others were stopped. With a log_dir and a job_id, "

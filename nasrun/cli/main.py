@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from nasrun._tf.startup import import_quietly
 from nasrun.errors import ConfigError, DataError, NasrunError
-from nasrun.quiet import import_quietly
 
 app = typer.Typer(
     help="Train and search neural architectures.\n\nThe exit code is 0 on success, 1 if the trial "
@@ -57,10 +57,10 @@ def run(
 ) -> None:
     """Evaluate one config. The last line is 'FoM: <objective>', where higher is better."""
     with _reporting_errors(), contextlib.ExitStack() as stack:
+        from nasrun._util.description import as_data
         from nasrun.artifacts.files import strict
-        from nasrun.cli import summaries
-        from nasrun.cli.files import read_config
-        from nasrun.description import as_data
+        from nasrun.cli import output
+        from nasrun.cli.config_files import read_config
 
         if dry_run:  # callbacks that write must still have a folder
             scratch = stack.enter_context(tempfile.TemporaryDirectory())
@@ -87,7 +87,7 @@ def run(
     if as_json:
         print(json.dumps(strict(as_data(vars(result)) | {"history": result.history, "fom": value})))
     else:
-        print(*summaries.of_trial(result), f"FoM: {value}", sep="\n")
+        print(*output.of_trial(result), f"FoM: {value}", sep="\n")
     raise typer.Exit(result.status != "ok")
 
 
@@ -140,9 +140,9 @@ def search(
 ) -> None:
     """Search for the best network for a table or a problem. Give --trials, --seconds, or both."""
     with _reporting_errors():
-        from nasrun.cli import summaries
-        from nasrun.cli.files import read_problem, with_overrides
-        from nasrun.drivers.builtin import searching
+        from nasrun.cli import output
+        from nasrun.cli.config_files import read_problem, with_overrides
+        from nasrun.drivers.search import run as searching
         from nasrun.table_problem import problem_from_table
 
         reading: dict[str, Any] = {
@@ -181,9 +181,9 @@ def search(
             gpus=gpus,
             processes=processes,
         )
-        print(*summaries.of_search(found, declared.hyperparameter_names), sep="\n", flush=True)
+        print(*output.of_search(found, declared.hyperparameter_names), sep="\n", flush=True)
         if table is not None:
-            print(summaries.report_test(table, found))
+            print(output.report_test(table, found))
 
 
 @app.command()
@@ -197,7 +197,7 @@ def predict(
     with _reporting_errors():
         from nasrun.cli.predictions import as_csv
 
-        model = import_quietly("nasrun.artifacts.model").load_model(directory)
+        model = import_quietly("nasrun.artifacts.model_files").load_model(directory)
         predictions = model.predict(table, decimal=decimal, day_first=day_first)
         sys.stdout.write(as_csv(model.target_names, predictions))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from nasrun.artifacts.results import as_text
+from nasrun.artifacts.result_files import as_text
 
 
 def as_csv(names: list[str], predictions: Any) -> str:

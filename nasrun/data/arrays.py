@@ -46,7 +46,7 @@ def rows_per_block(row_size: int) -> int:
     return max(1, _BLOCK_VALUES // max(1, row_size))
 
 
-def blocks(*arrays: Array) -> Iterator[slice]:
+def row_slices(*arrays: Array) -> Iterator[slice]:
     """Cut the rows that some arrays share into blocks."""
     rows = rows_per_block(sum(array[0].size for array in arrays))
     return (slice(start, start + rows) for start in range(0, len(arrays[0]), rows))
@@ -57,7 +57,7 @@ def check_finite(array: NamedArray, values: Array | None = None, when: str = "")
     values = array.values if values is None else values
     if values.dtype.kind != "f":
         return
-    for block in blocks(values):
+    for block in row_slices(values):
         usable = np.abs(values[block]) <= np.finfo(np.float32).max
         if not usable.all():
             row, *rest = (int(place) for place in np.argwhere(~usable)[0])

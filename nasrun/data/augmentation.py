@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from nasrun import internals
-from nasrun.data.parts import WHOLE, Part
+from nasrun._tf import private
+from nasrun._tf.loops import loop_once
+from nasrun._tf.random_state import IsolatedRandomState
+from nasrun._util.history_keys import input_name, output_name
+from nasrun.data.shards import WHOLE, Shard
 from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.errors import ConfigError, describe
-from nasrun.looping import loop_once
-from nasrun.records import input_name, output_name
-from nasrun.sandbox import Sandbox
 
 _BLOCK_VALUES = 2**22
 
@@ -24,11 +24,11 @@ class AugmentedSource:
     def __init__(self, source: Source, function: Callable[..., Any], seed: int) -> None:
         self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
         self._source, self._seed = source, seed
-        self._function = internals.with_graph_control_flow(function)
+        self._function = private.with_graph_control_flow(function)
 
-    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
-        blocks = self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size), part)
-        numbered = zip(itertools.count(part.rank, part.ranks), blocks)
+    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
+        blocks = self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size), shard)
+        numbered = zip(itertools.count(shard.rank, shard.ranks), blocks)
         return rechunk((self._augmented(block, epoch, number) for number, block in numbered), size)
 
     def _augmented(self, block: Examples, *position: int) -> Examples:
@@ -50,7 +50,7 @@ class AugmentedSource:
         # A mix of two labels or counts is no whole number, and float64 holds any that is.
         types = [tf.float32 if each.dtype == tf.float32 else tf.float64 for each in tensors]
         # Traced anew with its own seed, so that a block does not depend on those before it.
-        with Sandbox(self._seed, *position):
+        with IsolatedRandomState(self._seed, *position):
             try:
                 with tf.device("CPU:0"):
                     made = loop_once(one_example, tensors, types)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nasrun.data.arrays import Array, NamedArray, blocks, check_finite
-from nasrun.data.blocks import ArraySplit, Block, Split
+from nasrun.data.arrays import Array, NamedArray, check_finite, row_slices
 from nasrun.data.sequences import SequenceSplit
-from nasrun.data.sources import Examples, MappedSource, Order, Source
-from nasrun.data.survey import Survey, survey
+from nasrun.data.sources import Examples, MappedSource, RowOrder, Source
+from nasrun.data.splits import ArraySplit, Block, Split
+from nasrun.data.stats import SplitStats, collect_stats
 from nasrun.data.targets import Target
 from nasrun.data.transforms import (
     MakeTransformer,
@@ -31,7 +31,7 @@ _UNSUITED = (ValueError, TypeError, LookupError, AttributeError)
 
 @dataclass
 class Dataset:
-    """The training split, and perhaps a validation and a test split, each with its survey.
+    """The training split, and perhaps a validation and a test split, each with its statistics.
 
     Attributes:
         transforms: The preprocessing of each floating input.
@@ -40,7 +40,7 @@ class Dataset:
     """
 
     splits: dict[str, Split]
-    surveys: dict[str, Survey]
+    stats: dict[str, SplitStats]
     transforms: list[Transform | None]
     is_transformed: bool
     is_repeatable: bool = True
@@ -48,14 +48,14 @@ class Dataset:
     _count_scalers: dict[int, Transform | None] = field(default_factory=dict)
 
     @property
-    def sample(self) -> Block:
+    def first_rows(self) -> Block:
         """The first training rows."""
-        return self.surveys[TRAIN].sample
+        return self.stats[TRAIN].first_rows
 
     @property
-    def seen(self) -> list[Survey]:
+    def seen(self) -> list[SplitStats]:
         """The surveys that may shape a trial: the test set's never does."""
-        return [survey for name, survey in self.surveys.items() if name != TEST]
+        return [each for name, each in self.stats.items() if name != TEST]
 
     @property
     def chunk(self) -> int | None:
@@ -65,7 +65,7 @@ class Dataset:
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        found = {name: survey.fingerprint for name, survey in self.surveys.items()}
+        found = {name: each.fingerprint for name, each in self.stats.items()}
         for name, split in self.splits.items():
             if isinstance(split, SequenceSplit):
                 cuts = zlib.crc32(split.lengths.astype("<i8").tobytes())
@@ -75,7 +75,7 @@ class Dataset:
     @property
     def input_shapes(self) -> list[tuple[int, ...]]:
         """The shape of one row of each input, after preprocessing."""
-        rows = [array.values[:1] for array in self.sample.inputs]
+        rows = [array.values[:1] for array in self.first_rows.inputs]
         return [row.shape[1:] for row in self._transformed(rows)]
 
     def source(
@@ -83,7 +83,7 @@ class Dataset:
         split: str,
         count_scalers: Mapping[int, Transform],
         targets: Sequence[Target],
-        order: Order,
+        order: RowOrder,
         batch: int,
     ) -> Source:
         """Return one split as a trial reads it. `count_scalers` are by the index of their input."""
@@ -101,7 +101,7 @@ class Dataset:
     def count_scaler(self, index: int, make: MakeTransformer) -> Transform | None:
         """Return a transform fitted to an input of integers, if it keeps the input's width."""
         if index not in self._count_scalers:
-            array, scaler = self.sample.inputs[index], None
+            array, scaler = self.first_rows.inputs[index], None
             with contextlib.suppress(*_UNSUITED):
                 fitted = _fit(make, self.splits[TRAIN], "inputs", index)
                 scaler = fitted if fitted.apply(array.values).shape == array.values.shape else None
@@ -121,7 +121,7 @@ class Dataset:
             train, scaler = self.splits[TRAIN], None
             with contextlib.suppress(*_UNSUITED):
                 fitted = _fit(make, train, "targets", index)
-                samples = [each.sample.targets[index].values for each in self.seen]
+                samples = [each.first_rows.targets[index].values for each in self.seen]
                 scaler = fitted if all(_inverts(fitted, sample) for sample in samples) else None
             self._target_scalers[index] = scaler or _fit(stdscaler, train, "targets", index)
         return self._target_scalers[index]
@@ -141,25 +141,25 @@ def prepare(splits: dict[str, Split], make: MakeTransformer | None) -> Dataset:
             "If the data fits in memory, set the hyperparameter cache_data."
         )
     # Another kind of transformer may be an imputer: what it leaves missing is refused below.
-    surveys = {
-        name: survey(split, isinstance(split, ArraySplit), checks_inputs=incremental)
+    stats = {
+        name: collect_stats(split, isinstance(split, ArraySplit), checks_inputs=incremental)
         for name, split in splits.items()
     }
     transforms: list[Transform | None] = []
-    for index, array in enumerate(surveys[TRAIN].sample.inputs):
+    for index, array in enumerate(stats[TRAIN].first_rows.inputs):
         fits = make is not None and array.values.dtype.kind == "f"  # see count_scaler
         with _blaming([split.whole.inputs[index] for split in in_arrays], array.name):
             transforms.append(_fit(make, splits[TRAIN], "inputs", index) if make and fits else None)
     size = sum(array.values.nbytes for split in in_arrays for array in split.whole.inputs)
     if incremental and (size > LARGE_BYTES or len(in_arrays) < len(splits)):
-        return Dataset(splits, surveys, transforms, is_transformed=False)
+        return Dataset(splits, stats, transforms, is_transformed=False)
     ready: dict[str, Split] = {
         name: replace(
             each, whole=replace(each.whole, inputs=[*map(_apply, transforms, each.whole.inputs)])
         )
         for name, each in zip(splits, in_arrays, strict=True)
     }
-    return Dataset(ready, surveys, transforms, is_transformed=True)
+    return Dataset(ready, stats, transforms, is_transformed=True)
 
 
 def transformed(transform: Transform | None, array: NamedArray) -> Array:
@@ -170,7 +170,7 @@ def transformed(transform: Transform | None, array: NamedArray) -> Array:
     with _blaming([array], array.name), np.errstate(over="ignore", invalid="ignore"):
         shape = transform.apply(array.values[:1]).shape[1:]
         result = np.empty((len(array.values), *shape), np.float32)
-        for rows in blocks(array.values):
+        for rows in row_slices(array.values):
             result[rows] = transform.apply(array.values[rows])
         check_finite(array, result, " after preprocessing")
     return result

@@ -6,18 +6,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from nasrun.data import generators
-from nasrun.data.blocks import ArraySplit, Block, Split, outline, read_block
+from nasrun._tf.random_state import IsolatedRandomState
+from nasrun._util.signatures import name_of
 from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset, prepare
-from nasrun.data.pipelines import PipelineStream
 from nasrun.data.sequences import Sequences, SequenceSplit, read_sequences
-from nasrun.data.streams import StreamSplit
-from nasrun.data.survey import SAMPLE_ROWS, survey
-from nasrun.data.tfrecords import TFRecords
+from nasrun.data.splits import ArraySplit, Block, Split, outline, read_block
+from nasrun.data.stats import FIRST_ROWS, collect_stats
+from nasrun.data.streams import generators
+from nasrun.data.streams.stream_split import StreamSplit
+from nasrun.data.streams.tf_data import PipelineStream
+from nasrun.data.streams.tfrecords import TFRecords
 from nasrun.data.transforms import MakeTransformer
 from nasrun.errors import DataError, NasrunError, describe, suggest
-from nasrun.keywords import name_of
-from nasrun.sandbox import Sandbox
 
 # Not the trial's seed: if a loader draws at random, every trial must still get the same split.
 DATA_SEED = 0
@@ -36,7 +36,7 @@ class Loader:
 
     def __call__(self) -> Dataset:
         """Load and check the data, and fit the preprocessing to the training rows."""
-        with Sandbox(DATA_SEED):
+        with IsolatedRandomState(DATA_SEED):
             try:
                 loaded = self.function()
             except (NasrunError, MemoryError):
@@ -46,7 +46,7 @@ class Loader:
                 raise DataError(f"The loader {name} fails. {describe(error)}") from error
             parts = self._parts(loaded)
             train = self._split(parts.pop(TRAIN), TRAIN, None)
-            first_rows = next(train.blocks()).head(SAMPLE_ROWS)
+            first_rows = next(train.blocks()).head(FIRST_ROWS)
             splits = {TRAIN: train}
             splits |= {name: self._split(part, name, first_rows) for name, part in parts.items()}
             if len({isinstance(split, SequenceSplit) for split in splits.values()}) > 1:
@@ -55,7 +55,7 @@ class Loader:
             for name in parts:
                 if isinstance(stream := splits[name], StreamSplit):
                     self._settle(data, name, stream)
-        again = zip(first_rows.arrays, data.sample.arrays, strict=True)
+        again = zip(first_rows.arrays, data.first_rows.arrays, strict=True)
         data.is_repeatable = self.caches or all(
             ours.values.tobytes() == theirs.values.tobytes() for ours, theirs in again
         )
@@ -65,14 +65,14 @@ class Loader:
         """Refuse rows that change between passes. Steady ones, if few, need not be read again."""
 
         def checksum(split: Split) -> int:
-            return survey(split, ordered=False, checks_inputs=False).checksum
+            return collect_stats(split, ordered=False, checks_inputs=False).checksum
 
         if self.caches:
             first, second = checksum(stream), checksum(stream)
         else:
             if stream.rows * stream.row_size <= _KEPT_VALUES:
                 data.splits[name] = stream.in_memory()
-            first, second = data.surveys[name].checksum, checksum(data.splits[name])
+            first, second = data.stats[name].checksum, checksum(data.splits[name])
         if first != second:
             raise DataError(
                 f"The {name!r} stream gives other rows each time it is read, so scores would mean "

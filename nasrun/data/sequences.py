@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nasrun.data.arrays import Array, check_finite
-from nasrun.data.blocks import ArraySplit, Block, read_block
-from nasrun.data.parts import WHOLE, Part
-from nasrun.data.sources import Examples, Order, Source
+from nasrun.data.shards import WHOLE, Shard
+from nasrun.data.sources import Examples, RowOrder, Source
+from nasrun.data.splits import ArraySplit, Block, read_block
 from nasrun.errors import DataError
 
 ORIGIN = np.dtype([(name, np.int64) for name in ("draw", "first", "total", "offset", "steps")])
@@ -47,7 +47,7 @@ class SequenceSplit(ArraySplit):
     lengths: Array
     chunk: int
 
-    def source(self, order: Order, batch: int) -> Source:
+    def source(self, order: RowOrder, batch: int) -> Source:
         return _LaneSource(self, order, min(batch, len(self.lengths)))
 
 
@@ -76,7 +76,7 @@ def read_sequences(given: Sequences, name: str, like: Block | None) -> SequenceS
 class _LaneSource:
     """Its rows are chunks: for each step, one from every lane. Every pass has as many steps."""
 
-    def __init__(self, split: SequenceSplit, order: Order, lanes: int) -> None:
+    def __init__(self, split: SequenceSplit, order: RowOrder, lanes: int) -> None:
         self._examples, self._order, self.lanes = split.whole.examples(), order, lanes
         self._lengths, self._chunk = split.lengths, split.chunk
         self._counts = -(-split.lengths // split.chunk)
@@ -85,8 +85,8 @@ class _LaneSource:
         self.rows = self._steps * lanes
         self.row_size = split.chunk * sum(each.values[0].size for each in split.whole.arrays)
 
-    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
-        own = self._plan(epoch)[part.owners(0, self.rows) == part.rank]
+    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
+        own = self._plan(epoch)[shard.owners(0, self.rows) == shard.rank]
         for start in range(0, len(own), size):
             origins = own[start : start + size]
             times = origins["offset"][:, None] + np.arange(self._chunk)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nasrun.data.arrays import Array
-from nasrun.data.parts import WHOLE, Part
+from nasrun.data.shards import WHOLE, Shard
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def rechunk(blocks: Iterable[Examples], size: int) -> Iterator[Examples]:
 
 
 @dataclass
-class Order:
+class RowOrder:
     """In which order each pass takes the examples. With `chances`, it draws them instead."""
 
     seed: int = 0
@@ -101,8 +101,8 @@ class Source(Protocol):
     def lanes(self) -> int | None:
         """The size that batches must have, if each row continues that of the batch before."""
 
-    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
-        """Yield a part of the epoch's examples, `size` at a time, and then the rest."""
+    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
+        """Yield one shard of the epoch's examples, `size` at a time, and then the rest."""
 
 
 class ArraySource:
@@ -110,17 +110,17 @@ class ArraySource:
 
     lanes = None
 
-    def __init__(self, examples: Examples, order: Order) -> None:
+    def __init__(self, examples: Examples, order: RowOrder) -> None:
         self.rows = len(examples)
         self.row_size = sum(array[0].size for array in examples.inputs + examples.truths)
         self._examples, self._order = examples, order
 
-    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
+    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
         order = None if self._order.is_plain else self._order.indices(epoch, self.rows)
-        if part.ranks > 1:
-            own = np.flatnonzero(part.owners(0, self.rows) == part.rank)
+        if shard.ranks > 1:
+            own = np.flatnonzero(shard.owners(0, self.rows) == shard.rank)
             order = own if order is None else order[own]
-        for start in range(0, part.count(self.rows), size):
+        for start in range(0, shard.count(self.rows), size):
             rows = slice(start, start + size)
             yield self._examples.take(rows if order is None else order[rows])
 
@@ -132,5 +132,5 @@ class MappedSource:
         self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
         self._source, self._function = source, function
 
-    def chunks(self, epoch: int, size: int, part: Part = WHOLE) -> Iterator[Examples]:
-        return map(self._function, self._source.chunks(epoch, size, part))
+    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
+        return map(self._function, self._source.chunks(epoch, size, shard))

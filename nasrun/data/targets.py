@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from nasrun.data.arrays import Array, NamedArray
-from nasrun.data.survey import MOST_CLASSES, TargetSummary
+from nasrun.data.stats import MOST_CLASSES, TargetSummary
 from nasrun.data.transforms import Transform
 from nasrun.errors import ConfigError, DataError
 

@@ -8,7 +8,7 @@ from typing import Any
 import ConfigSpace as cs
 import numpy as np
 
-from nasrun.arch_seq import to_indices
+from nasrun._util.arch_seq import to_indices
 from nasrun.declaration.ranges import Range, listed_values
 from nasrun.errors import ConfigError
 

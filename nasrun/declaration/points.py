@@ -8,9 +8,9 @@ import ConfigSpace as cs
 import numpy as np
 from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
 
+from nasrun._util.trees import plain
 from nasrun.declaration.ranges import Range, choices_of
 from nasrun.errors import ConfigError, suggest
-from nasrun.nested import plain
 
 _FLOAT32 = 2e-7  # a driver may round a value, or take exp(log(high)) past high
 

@@ -7,8 +7,8 @@ from typing import Any
 import ConfigSpace as cs
 from ConfigSpace.hyperparameters import Hyperparameter
 
+from nasrun._util.trees import plain
 from nasrun.errors import ConfigError, describe
-from nasrun.nested import plain
 
 Range = Hyperparameter[Any, Any]
 

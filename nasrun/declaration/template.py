@@ -5,11 +5,11 @@ from typing import Any
 
 from ConfigSpace.hyperparameters import Hyperparameter
 
+from nasrun._util.signatures import keyword_parameters
+from nasrun._util.trees import leaves, map_leaves, plain
 from nasrun.config import import_if_dotted
 from nasrun.declaration.ranges import Range
 from nasrun.errors import ConfigError
-from nasrun.keywords import keyword_parameters
-from nasrun.nested import leaves, map_leaves, plain
 
 
 def ranges_in(declared: Mapping[str, Any], added: Mapping[str, Range]) -> dict[str, Range]:

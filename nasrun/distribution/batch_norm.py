@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from nasrun import internals
-from nasrun.distribution.replicas import Replicas
+from nasrun._tf import private
+from nasrun.distribution.placement import Replicas
 
 
 def synchronise(layers: Iterable[keras.Layer], replicas: Replicas) -> None:
@@ -21,7 +21,7 @@ def synchronise(layers: Iterable[keras.Layer], replicas: Replicas) -> None:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.synchronized = False
             if replicas.count > 1:
-                internals.replace_moments(layer, functools.partial(_moments, replicas, layer.axis))
+                private.replace_moments(layer, functools.partial(_moments, replicas, layer.axis))
 
 
 def _moments(replicas: Replicas, axis: int, inputs: Any, mask: Any) -> tuple[Any, Any]:

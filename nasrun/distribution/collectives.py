@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from nasrun import internals
+from nasrun._tf import private
 from nasrun.distribution.cluster import Cluster
 from nasrun.distribution.devices import grow_gpu_memory, share_threads
 
@@ -30,7 +30,7 @@ class Collectives:
         self.next_key = _FIRST_KEY + _MESSAGE_KEYS
         share_threads(cluster.ranks_on_this_host)
         grow_gpu_memory()
-        internals.prepare_for_cluster(self._rank, self._count, SECONDS_TO_JOIN, SECONDS_OF_SILENCE)
+        private.prepare_for_cluster(self._rank, self._count, SECONDS_TO_JOIN, SECONDS_OF_SILENCE)
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec({"worker": list(cluster.addresses)}),
             task_type="worker",
@@ -60,7 +60,10 @@ class Collectives:
         """Trace the sum over ranks. Its gradient is the sum of the ranks' gradients."""
         forward, backward = self._new_key(), self._new_key()
         summed = tf.custom_gradient(
-            lambda value: (self._add(value, forward), lambda slope: self._add(slope, backward))
+            lambda value: (
+                self._add(value, forward),
+                lambda gradient: self._add(gradient, backward),
+            )
         )
         return summed(tensor)
 

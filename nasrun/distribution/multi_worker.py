@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from nasrun import internals
+from nasrun._tf import private
 from nasrun.distribution.cluster import Cluster, find_cluster
 from nasrun.distribution.collectives import Collectives
 from nasrun.distribution.devices import pin_threads, share_of
@@ -112,10 +112,10 @@ class MultiWorker(Ranks):
 
     def _leave(self, error: Exception | None) -> None:
         """Wait until no rank is in the block, and raise the first error of any."""
-        farewell = _Message(error and _portable(error, self.index), self._depth)
-        messages = self._swap(farewell)
+        leaving = _Message(error and _portable(error, self.index), self._depth)
+        messages = self._swap(leaving)
         while not all(0 < each.depth <= self._depth for each in messages):
-            messages = self._swap(farewell)
+            messages = self._swap(leaving)
         errors = [each.value for each in messages if each.value is not None]
         if errors and error is None:
             raise errors[0]
@@ -131,7 +131,7 @@ class MultiWorker(Ranks):
     def _break(self, reason: str) -> ClusterError:
         if not self._broken:
             self._broken = reason
-            internals.abort_cluster(reason)
+            private.abort_cluster(reason)
         return ClusterError(
             f"A rank has died or failed. {self._broken} Start all ranks again; with 'resume', "
             "the trial goes on from its checkpoint."

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from nasrun.drivers.session import Session
+from nasrun.drivers.point_evaluator import PointEvaluator
 from nasrun.errors import missing_extra
 from nasrun.problem import Problem
 from nasrun.result import SCORED, Pruner
@@ -34,16 +34,16 @@ def run_function(problem: Problem, **settings: Any) -> Callable[[Any], dict[str,
         settings: Keys to add to every config, such as `log_dir`.
     """
     return functools.update_wrapper(
-        functools.partial(_run, Session(problem, settings)), _run, updated=()
+        functools.partial(_run, PointEvaluator(problem, settings)), _run, updated=()
     )
 
 
-def _run(session: Session, job: Any) -> dict[str, Any]:
+def _run(evaluator: PointEvaluator, job: Any) -> dict[str, Any]:
     def on_epoch(epoch: int, objective: float) -> bool:
         job.record(epoch, objective)
         return bool(job.stopped()) or job.status is JobStatus.CANCELLING  # its time is up
 
-    result = session.evaluate(session.config(job.parameters), Pruner(on_epoch))
+    result = evaluator.evaluate(evaluator.config(job.parameters), Pruner(on_epoch))
     scored = result.status in SCORED and math.isfinite(result.objective)
     metadata = {
         "status": result.status,

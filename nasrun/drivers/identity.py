@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from nasrun._util.description import as_data, differences
 from nasrun.artifacts.files import strict
-from nasrun.artifacts.results import SEARCH
+from nasrun.artifacts.result_files import SEARCH
 from nasrun.config import draw_seed
-from nasrun.description import as_data, differences
 from nasrun.edits import describe_edits, to_record
 from nasrun.errors import ConfigError
 from nasrun.problem import Problem, searched_by

@@ -6,9 +6,9 @@ from typing import Any
 
 import optuna
 
-from nasrun.drivers.distributions import suggest_point
+from nasrun.drivers.optuna_trials import suggest_point
+from nasrun.drivers.point_evaluator import PointEvaluator
 from nasrun.drivers.pruning import reporting_to
-from nasrun.drivers.session import Session
 from nasrun.problem import Problem
 from nasrun.workers.pool import Workers
 
@@ -29,15 +29,15 @@ def objective(
         workers: Where to train, if not in this process. Give `optimize` as many `n_jobs`.
         settings: Keys to add to every config, such as `log_dir`.
     """
-    session, space = Session(problem, settings), problem.configuration_space()
+    evaluator, space = PointEvaluator(problem, settings), problem.configuration_space()
 
     def evaluate(trial: optuna.Trial) -> float:
         point = suggest_point(trial, space)
         if point is None:
             raise optuna.TrialPruned("A forbidden clause rules this point out.")
         sign = 1 if trial.study.direction == optuna.study.StudyDirection.MAXIMIZE else -1
-        job = session.config(point), reporting_to(trial, sign)
-        result = workers.submit(*job).result() if workers else session.evaluate(*job)
+        job = evaluator.config(point), reporting_to(trial, sign)
+        result = workers.submit(*job).result() if workers else evaluator.evaluate(*job)
         for name in ("status", "error", "arch_seq", "hyperparameters", "seed"):
             trial.set_user_attr(name, getattr(result, name))
         if result.directory:

@@ -5,12 +5,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from nasrun.components.spec import Recipe
 from nasrun.config import Config
 from nasrun.drivers.identity import describe_problem
-from nasrun.drivers.session import Session
+from nasrun.drivers.point_evaluator import PointEvaluator
 from nasrun.errors import ConfigError, NasrunError, missing_extra
 from nasrun.problem import Problem
-from nasrun.training.recipe import Recipe
 
 try:
     from smac import Scenario
@@ -52,14 +52,14 @@ def target_function(problem: Problem, **settings: Any) -> Callable[..., Any]:
         problem: The problem that `scenario` was given. Without a seed of its own, it gets SMAC's.
         settings: Keys to add to every config, such as `log_dir`.
     """
-    session = Session(problem, settings)
+    evaluator = PointEvaluator(problem, settings)
 
     def cost(point: Any, seed: int = 0, budget: float | None = None) -> tuple[float, Any]:
         try:
-            config: Any = {"seed": seed} | session.config(point)
+            config: Any = {"seed": seed} | evaluator.config(point)
             if budget is not None:
                 config["hyperparameters"]["num_epochs"] = max(1, round(budget))
-            result = session.evaluate(config)
+            result = evaluator.evaluate(config)
         except NasrunError as error:
             raise SystemExit(f"{type(error).__name__}: {error}") from error
         if result.status != "ok":

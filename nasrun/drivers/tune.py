@@ -10,8 +10,8 @@ from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperpar
 from nasrun.declaration.points import choose_point
 from nasrun.declaration.ranges import are_plain, choices_of
 from nasrun.distribution.devices import use_threads
-from nasrun.drivers.distributions import from_quantile, has_prior
-from nasrun.drivers.session import Session
+from nasrun.drivers.optuna_trials import from_quantile, has_prior
+from nasrun.drivers.point_evaluator import PointEvaluator
 from nasrun.errors import NasrunError, missing_extra
 from nasrun.problem import Problem
 from nasrun.result import Pruner
@@ -43,25 +43,27 @@ def trainable(problem: Problem, **settings: Any) -> Callable[[dict[str, Any]], N
         problem: The problem that `param_space` was given.
         settings: Keys to add to every config, such as `log_dir`.
     """
-    return tune.with_parameters(_trial, session=Session(problem, settings), home=Path.cwd())
+    return tune.with_parameters(
+        _trial, evaluator=PointEvaluator(problem, settings), home=Path.cwd()
+    )
 
 
-def _trial(values: dict[str, Any], session: Session, home: Path) -> None:
+def _trial(values: dict[str, Any], evaluator: PointEvaluator, home: Path) -> None:
     cpus = tune.get_context().get_trial_resources().required_resources.get("CPU", 1)
     use_threads(max(1, int(cpus)))
     # Tune enters a folder of the trial's own, where relative paths would mean something else.
     with contextlib.chdir(home if home.is_dir() else "."):
-        _run(session, values)
+        _run(evaluator, values)
 
 
-def _run(session: Session, values: dict[str, Any]) -> None:
+def _run(evaluator: PointEvaluator, values: dict[str, Any]) -> None:
     def value_of(searched: Any) -> Any:
         value = values[searched.name]
         if has_prior(searched):
             return from_quantile(searched, value)
         return choices_of(searched)[value] if _goes_by_index(searched) else value
 
-    config = session.config(choose_point(session.problem.configuration_space(), value_of)[0])
+    config = evaluator.config(choose_point(evaluator.problem.configuration_space(), value_of)[0])
     stops: list[SystemExit] = []
 
     def on_epoch(epoch: int, objective: float) -> bool:
@@ -71,7 +73,7 @@ def _run(session: Session, values: dict[str, Any]) -> None:
             stops.append(stop)
         return bool(stops)
 
-    result = session.evaluate(config, Pruner(on_epoch, is_final=True))
+    result = evaluator.evaluate(config, Pruner(on_epoch, is_final=True))
     if stops:
         raise stops[0]
     if result.status != "ok":

@@ -7,13 +7,13 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from nasrun._util.graph_figure import draw
+from nasrun._util.text import read_text
 from nasrun.artifacts.files import read_json, storage_errors, write_text
-from nasrun.artifacts.results import MODEL, NOTES, SEARCH, TABLE, read_result, trial_folder
-from nasrun.drawing import draw
+from nasrun.artifacts.result_files import MODEL, NOTES, SEARCH, TABLE, read_result, trial_folder
 from nasrun.errors import StorageError
 from nasrun.report import analysis, charts
 from nasrun.result import Result, series_of
-from nasrun.text import read_text
 
 _CURVES = 10
 

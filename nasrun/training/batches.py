@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nasrun._util.trees import map_leaves
+from nasrun.components.outputs import Output
 from nasrun.data.arrays import Array
-from nasrun.data.parts import Part
 from nasrun.data.sequences import real_steps
+from nasrun.data.shards import Shard
 from nasrun.data.sources import Examples
-from nasrun.nested import map_leaves
-from nasrun.training.outputs import Output
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Batcher:
     """Makes batches of `size` rows.
 
     With `pads`, a short last batch is filled with rows of weight 0. Without, it keeps its own
-    shape, which costs one more trace. The inputs hold only this rank's `part` of the rows.
+    shape, which costs one more trace. The inputs hold only this rank's `shard` of the rows.
     """
 
     outputs: Sequence[Output]
     size: int
     pads: bool
     training: bool
-    part: Part
+    shard: Shard
 
     def __call__(self, chunk: Examples) -> Iterator[Batches]:
         full, rest = divmod(len(chunk), self.size)
@@ -62,7 +62,7 @@ class Batcher:
 
     def cut(self, chunk: Examples, start: int, stop: int) -> Examples:
         """Return some rows of a chunk, from the start of a batch on."""
-        first, last = self.part.count(start), self.part.count(stop)
+        first, last = self.shard.count(start), self.shard.count(stop)
         own = slice(first, last) if first < last else slice(1)
         return replace(chunk.take(slice(start, stop)), inputs=[each[own] for each in chunk.inputs])
 
@@ -90,7 +90,7 @@ class Batcher:
                 if rows[-1] < size:
                     weight[-1, rows[-1] :] = 0
             weights.append(weight)
-        inputs = [stacked(array, max(1, self.part.count(size))) for array in chunk.inputs]
+        inputs = [stacked(array, max(1, self.shard.count(size))) for array in chunk.inputs]
         return Batches(inputs, targets, weights, rows)
 
     def _weights(self, output: Output, truth: Array, row_weights: Array | None) -> Array | None:
@@ -122,7 +122,7 @@ class SequenceBatcher(Batcher):
             weights.append(
                 weight if weight is None else stacked(weight, size, length, *weight.shape[1:])
             )
-        starts = stacked(chunk.origins["offset"] == 0, size)[:, self.part.rank :: self.part.ranks]
+        starts = stacked(chunk.origins["offset"] == 0, size)[:, self.shard.rank :: self.shard.ranks]
         if not starts.size:  # this rank has no lane, and runs on a row that counts for nothing
             inputs = [
                 np.repeat(each[None, :1], steps, 0).astype(np.float32) for each in chunk.inputs

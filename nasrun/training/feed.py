@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Iterator
 
 from nasrun.data.sources import Examples, Source
+from nasrun.distribution.gathering import gathered_chunks
 from nasrun.distribution.ranks import Ranks
 from nasrun.training.batches import Batcher
-from nasrun.training.gathering import gathered_chunks
 
 _CHUNK_VALUES = 2**22
 _CHUNK_STEPS = 1024

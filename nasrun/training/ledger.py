@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nasrun.artifacts.results import write_result
+from nasrun.artifacts.result_files import write_result
+from nasrun.components.spec import Recipe
 from nasrun.errors import ConfigError, DataError, StorageError
 from nasrun.rates import Scaling
 from nasrun.result import Result
-from nasrun.training.recipe import Recipe
-from nasrun.training.scoring import Outcome
+from nasrun.training.history import Outcome
 
 
 @dataclass

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import keras
 import tensorflow as tf
 
-from nasrun.artifacts.model import save_model, write_summary
+from nasrun.artifacts.model_files import save_model, write_summary
+from nasrun.components.prepared_problem import Task
 from nasrun.data.dataset import TRAIN
-from nasrun.distribution.replicas import Replicas
+from nasrun.distribution.placement import Replicas
 from nasrun.errors import (
     ArchitectureError,
     ClusterError,
@@ -21,19 +22,18 @@ from nasrun.errors import (
     TooLargeError,
     describe,
 )
+from nasrun.model.build import Sample, sample_model
+from nasrun.model.heads import check_heads
+from nasrun.model.network import Network
+from nasrun.model.sizes import check_size
 from nasrun.result import EpochHook, Pruner, Status
 from nasrun.search_spaces.graph.space import SearchSpace, has_fixed_outputs
-from nasrun.training.checkpointing import Checkpointer
-from nasrun.training.heads import check_heads
+from nasrun.training.checkpoints import Checkpointer
+from nasrun.training.history import Scorer
 from nasrun.training.ledger import Ledger
-from nasrun.training.loop import Loop
-from nasrun.training.network import Network
+from nasrun.training.listeners import TrialProgress
 from nasrun.training.pace import Deadline
-from nasrun.training.progress import TrialProgress
-from nasrun.training.sampling import Sample, sample_model
-from nasrun.training.scoring import Scorer
-from nasrun.training.sizes import check_size
-from nasrun.training.task import Task
+from nasrun.training.trainer import Loop
 
 _STATUSES: dict[type[BaseException], Status] = {
     ArchitectureError: "unbuildable",
@@ -110,7 +110,7 @@ class Trial:
             self.on_progress()
             if self.ledger.directory:
                 write_summary(self.ledger.directory, model)
-            rows = min(self.ledger.scaling.batch_size * (data.chunk or 1), data.surveys[TRAIN].rows)
+            rows = min(self.ledger.scaling.batch_size * (data.chunk or 1), data.stats[TRAIN].rows)
             rows = -(-rows // self.replicas.ranks.count)
             check_size(model, self.task.recipe.config.limits, rows, self.replicas.local_count)
 

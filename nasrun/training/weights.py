@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nasrun import internals
+from nasrun._tf import private
+from nasrun._tf.direct_ops import shaped
+from nasrun.components.optimizers import apply_gradients
 from nasrun.data.arrays import Array
-from nasrun.training.direct import shaped
-from nasrun.training.optimizers import apply_gradients
-from nasrun.training.sampling import Sample
+from nasrun.model.build import Sample
 
 _SEED_STRIDE = 1_000_003
 
@@ -49,7 +49,7 @@ class Weights:
         else:
             self.buffers = [_twin(variable) for variable in self.trainable]
         self._weights = [
-            each for each in self.trainable + self.stateful if each.name != internals.SEED_STATE
+            each for each in self.trainable + self.stateful if each.name != private.SEED_STATE
         ]
         self._in_model: list[Array | None] = [None] * len(self._weights)
         self.replacements, self._is_lent = 0, False
@@ -65,7 +65,7 @@ class Weights:
         """Return the state with seeds of the replica's own, so that dropout masks differ."""
         offset = [replica * _SEED_STRIDE, 0]
         return [
-            tf.add(value, offset) if replica and each.name == internals.SEED_STATE else value
+            tf.add(value, offset) if replica and each.name == private.SEED_STATE else value
             for each, value in zip(self.stateful, state, strict=True)
         ]
 
@@ -105,7 +105,7 @@ class Weights:
             values = [values[0][end - size : end].reshape(shape) for end, size, shape in places]
         pairs = zip(self.stateful, self.state, strict=True)
         return values + [
-            np.array(value) for each, value in pairs if each.name != internals.SEED_STATE
+            np.array(value) for each, value in pairs if each.name != private.SEED_STATE
         ]
 
     def set(self, values: Sequence[Array]) -> None:
@@ -118,7 +118,7 @@ class Weights:
         for buffer, value in zip(self.buffers, trainable, strict=True):
             buffer.assign(value)
         self.state = [
-            value if variable.name == internals.SEED_STATE else tf.constant(next(rest))
+            value if variable.name == private.SEED_STATE else tf.constant(next(rest))
             for variable, value in zip(self.stateful, self.state, strict=True)
         ]
 
@@ -152,7 +152,7 @@ class Weights:
         """
         if self._is_lent:
             self.copy_to_model()
-        with internals.noticing_use([] if self._is_lent else self._weights, self.lend):
+        with private.noticing_use([] if self._is_lent else self._weights, self.lend):
             yield
         if self._is_lent:
             values = [variable.numpy() for variable in self._weights]

@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 from nasrun.errors import ConfigError, NasrunError, describe
 from nasrun.result import EpochHook, Result
-from nasrun.workers.sharing import Packer, Parcel
+from nasrun.workers.sharing import SharedPickle, SharedPickler
 
 Evaluate = Callable[[Any, EpochHook | None], Result]
-Duty = Callable[[Evaluate], None]
+WorkItem = Callable[[Evaluate], None]
 
 
 class Backend(Protocol):
@@ -19,14 +19,16 @@ class Backend(Protocol):
     def make_job(self, config: dict[str, Any], asks: str) -> Any:
         """Return what `Evaluate` takes, from the config as it is now."""
 
-    def serve(self, index: int, duties: Iterator[Duty]) -> None:
-        """Be one of the `n` workers, on a thread of its own: call each duty with an `Evaluate`."""
+    def serve(self, index: int, work_items: Iterator[WorkItem]) -> None:
+        """Be one of the `n` workers, on a thread of its own: call each item with an `Evaluate`."""
 
     def close(self) -> None:
         """Release what is left, once no worker serves."""
 
 
-def pack_config(packer: Packer, config: dict[str, Any], processes: int = 1) -> Parcel:
+def pickle_config(
+    pickler: SharedPickler, config: dict[str, Any], processes: int = 1
+) -> SharedPickle:
     """Return a config as a worker of so many processes gets it."""
     if processes > 1:
         config = config | {"strategy": "multi_worker"}
@@ -36,7 +38,7 @@ def pack_config(packer: Packer, config: dict[str, Any], processes: int = 1) -> P
             "several, use the backend 'ray' with processes above 1."
         )
     try:
-        return packer.pack(config)
+        return pickler.dump(config)
     except NasrunError:
         raise
     except Exception as error:

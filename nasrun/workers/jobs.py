@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nasrun.distribution.devices import SHARED_OUT
-from nasrun.workers.sharing import Parcel
+from nasrun.workers.sharing import SharedPickle
 
 
 def _callers_environment() -> dict[str, str]:
@@ -25,7 +25,7 @@ class Job:
         folder: Stands in for a trial's folder that was claimed on another machine.
     """
 
-    config: Parcel
+    config: SharedPickle
     asks: str
     data_key: str = ""
     folder: Path | None = None
@@ -43,4 +43,4 @@ class Job:
 
 
 class Errand(Job):
-    """No evaluation: its parcel holds a function to call."""
+    """No evaluation: its pickled holds a function to call."""

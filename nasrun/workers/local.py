@@ -8,9 +8,9 @@ from typing import Any
 import loky
 
 from nasrun.distribution.devices import environments, visible_gpus
-from nasrun.workers.backend import Duty, pack_config
+from nasrun.workers.backend import WorkItem, pickle_config
 from nasrun.workers.jobs import Errand, Job
-from nasrun.workers.sharing import Packer, remove_scratch, scratch_folder
+from nasrun.workers.sharing import SharedPickler, remove_scratch, scratch_folder
 from nasrun.workers.supervisor import Supervisor
 
 
@@ -21,22 +21,22 @@ class LocalBackend:
         gpus, cores = visible_gpus(), loky.cpu_count()
         self.n = len(gpus) or cores if n is None else n
         self._environments, self._aborted = environments(self.n, cores, gpus), aborted
-        self._packer = Packer(scratch_folder())
+        self._pickler = SharedPickler(scratch_folder())
 
     def make_job(self, config: dict[str, Any], asks: str) -> Job:
-        return Job(pack_config(self._packer, config), asks)
+        return Job(pickle_config(self._pickler, config), asks)
 
     def make_errand(self, function: Callable[[], Any]) -> Errand:
-        return Errand(self._packer.pack(function), "")
+        return Errand(self._pickler.dump(function), "")
 
-    def serve(self, index: int, duties: Iterator[Duty]) -> None:
+    def serve(self, index: int, work_items: Iterator[WorkItem]) -> None:
         environment = self._environments[index]
-        supervisor = Supervisor(environment, self._packer.folder, self.n, self._aborted)
+        supervisor = Supervisor(environment, self._pickler.folder, self.n, self._aborted)
         try:
             with contextlib.suppress(OSError):  # the next trial tries again, and gets the error
                 supervisor.start()
-            for duty in duties:
-                duty(supervisor.evaluate)
+            for work_item in work_items:
+                work_item(supervisor.evaluate)
                 if not self._aborted.is_set():
                     with contextlib.suppress(OSError):
                         supervisor.replace_if_leaking()
@@ -44,4 +44,4 @@ class LocalBackend:
             supervisor.stop()
 
     def close(self) -> None:
-        remove_scratch(self._packer.folder)
+        remove_scratch(self._pickler.folder)

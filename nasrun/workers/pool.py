@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from nasrun.config import ConfigLike, as_mapping
 from nasrun.errors import ConfigError, NasrunError, suggest
 from nasrun.result import EpochHook, Result, hook_kind, log_trouble
-from nasrun.workers.backend import Backend, Duty, Evaluate
+from nasrun.workers.backend import Backend, Evaluate, WorkItem
 from nasrun.workers.local import LocalBackend
 
 T = TypeVar("T")
@@ -48,20 +48,24 @@ class Workers:
     ) -> None:
         if n is not None and not (isinstance(n, int) and n >= 1):
             raise ConfigError(f"The number of workers is 1 or more. Received: {n!r}.")
-        self._duties: queue.SimpleQueue[Duty | None] = queue.SimpleQueue()
+        self._work_items: queue.SimpleQueue[WorkItem | None] = queue.SimpleQueue()
         self._lock, self._aborted, self._closed = threading.Lock(), threading.Event(), False
         self._backend = self._make_backend(backend, n, cpus, gpus, processes)
         self.n = self._backend.n
         self._threads = [
             threading.Thread(
-                target=self._backend.serve, args=(index, iter(self._duties.get, None)), daemon=True
+                target=self._backend.serve,
+                args=(index, iter(self._work_items.get, None)),
+                daemon=True,
             )
             for index in range(self.n)
         ]
         for thread in self._threads:
             thread.start()
         # For a pool that is dropped, as when a notebook's cell is run again.
-        self._abandon = weakref.finalize(self, _abandon, self._duties, self._threads, self._backend)
+        self._abandon = weakref.finalize(
+            self, _abandon, self._work_items, self._threads, self._backend
+        )
         self._abandon.atexit = False
 
     def submit(self, config: ConfigLike, on_epoch: EpochHook | None = None) -> Future[Result]:
@@ -77,7 +81,7 @@ class Workers:
             if self._closed:
                 raise NasrunError("These workers are closed.")
             job = self._backend.make_job(settings, hook_kind(on_epoch))
-            self._duties.put(functools.partial(self._fulfil, future, job, on_epoch))
+            self._work_items.put(functools.partial(self._fulfil, future, job, on_epoch))
         return future
 
     def close(self, wait: bool = True) -> None:
@@ -89,7 +93,7 @@ class Workers:
         if was_closed:
             return
         self._abandon.detach()
-        _dismiss(self._duties, self._threads)
+        _stop_threads(self._work_items, self._threads)
         try:
             for thread in self._threads:
                 thread.join()
@@ -105,7 +109,7 @@ class Workers:
 
     def _make_backend(self, name: str, n: int | None, *resources: Any) -> Backend:
         if name == "ray":
-            from nasrun.workers.on_ray.backend import RayBackend
+            from nasrun.workers.on_ray.ray_backend import RayBackend
 
             return RayBackend(n, self._aborted, *resources)
         if name != "local":
@@ -134,9 +138,9 @@ class Workers:
             future.set_result(result)
 
 
-def _dismiss(duties: Any, threads: list[threading.Thread]) -> None:
+def _stop_threads(work_items: Any, threads: list[threading.Thread]) -> None:
     for _ in threads:
-        duties.put(None)
+        work_items.put(None)
 
 
 def _close_when_done(threads: list[threading.Thread], backend: Backend) -> None:
@@ -145,8 +149,8 @@ def _close_when_done(threads: list[threading.Thread], backend: Backend) -> None:
     backend.close()
 
 
-def _abandon(duties: Any, threads: list[threading.Thread], backend: Backend) -> None:
-    _dismiss(duties, threads)
+def _abandon(work_items: Any, threads: list[threading.Thread], backend: Backend) -> None:
+    _stop_threads(work_items, threads)
     threading.Thread(target=_close_when_done, args=(threads, backend), daemon=True).start()
 
 
@@ -159,5 +163,5 @@ def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:
     except Exception:  # it cannot be pickled, which `submit` will explain
         return function()
     future: Future[Any] = Future()
-    pool._duties.put(functools.partial(pool._fulfil, future, errand, None))
+    pool._work_items.put(functools.partial(pool._fulfil, future, errand, None))
     return future.result()

@@ -9,11 +9,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from nasrun.machine import die_with_parent
-from nasrun.quiet import import_quietly
+from nasrun._tf.startup import import_quietly
+from nasrun._util.machine import die_with_parent
 from nasrun.result import Result
 from nasrun.workers.jobs import Job
-from nasrun.workers.sharing import Packer
+from nasrun.workers.sharing import SharedPickler
 
 _host: Any = None
 
@@ -27,7 +27,7 @@ def start(channel: Connection, folder: Path, parent: int) -> None:
     with contextlib.suppress(OSError):  # if memory runs out, the kernel takes a worker first
         Path("/proc/self/oom_score_adj").write_text("1000")
     channel.send(("pid", os.getpid()))
-    _host = import_quietly("nasrun.workers.host").WorkerHost(channel, Packer(folder))
+    _host = import_quietly("nasrun.workers.evaluator").WorkerHost(channel, SharedPickler(folder))
     gc.unfreeze()  # each trial hides all that is older than itself, also the data
 
 

@@ -27,7 +27,7 @@ _Place = tuple[str, int, np.dtype[Any], tuple[int, ...], tuple[int, ...] | None]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SharedPickle:
     """A pickle, and the size and age of each file that it maps."""
 
     payload: bytes
@@ -43,16 +43,16 @@ class Parcel:
         return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
 
     def open(self) -> Any:
-        unpacker = _Unpacker(io.BytesIO(self.payload))
-        unpacker.moves = self.moves
-        return unpacker.load()
+        unpickler = _Unpickler(io.BytesIO(self.payload))
+        unpickler.moves = self.moves
+        return unpickler.load()
 
-    def moved_to(self, paths: dict[str, str]) -> "Parcel":
-        """Return the parcel for a machine on which each of its files has another path."""
-        return Parcel(self.payload, {path: _stamp(path) for path in paths.values()}, paths)
+    def moved_to(self, paths: dict[str, str]) -> "SharedPickle":
+        """Return the pickled for a machine on which each of its files has another path."""
+        return SharedPickle(self.payload, {path: _stamp(path) for path in paths.values()}, paths)
 
 
-class _Unpacker(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
     moves: dict[str, str]
 
     def persistent_load(self, place: _Place) -> Any:
@@ -76,16 +76,16 @@ def _with_source(make: Any, parts: Any, filename: str, lines: list[str]) -> type
     return make(*parts).replace(co_filename=filename)
 
 
-class Packer:
-    """Makes parcels. Large arrays go under `folder`, named by their content."""
+class SharedPickler:
+    """Makes pickles. Large arrays go under `folder`, named by their content."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def pack(self, value: Any, unchanged: bool = False) -> Parcel:
+    def dump(self, value: Any, unchanged: bool = False) -> SharedPickle:
         """Pickle anything, also functions and classes from a script or a notebook.
 
-        `unchanged` promises that no array has been written to since its parcel was opened.
+        `unchanged` promises that no array has been written to since its pickled was opened.
         """
         stamps = {}
         places: dict[int, tuple[Any, _Place]] = {}  # with the array, so that its id stays its own
@@ -104,7 +104,7 @@ class Packer:
         pickler = _Pickler(buffer)
         pickler.persistent_id = locate
         pickler.dump(value)
-        return Parcel(buffer.getvalue(), stamps)
+        return SharedPickle(buffer.getvalue(), stamps)
 
     def _write(self, array: Any) -> _Place:
         digest = xxhash.xxh3_128()

@@ -15,9 +15,9 @@ from typing import Any
 import loky
 import psutil
 
-from nasrun import machine
+from nasrun._util import machine
 from nasrun.artifacts.folder import remove_partial_files
-from nasrun.artifacts.results import write_result
+from nasrun.artifacts.result_files import write_result
 from nasrun.errors import NasrunError
 from nasrun.result import EpochHook, Result, Status
 from nasrun.workers import process

@@ -5,7 +5,7 @@ import time
 
 import psutil
 
-from nasrun import machine
+from nasrun._util import machine
 from nasrun.config import Limits
 from nasrun.result import Status
 

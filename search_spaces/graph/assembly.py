@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
-from nasrun import internals
+from nasrun._tf import private
+from nasrun._util.trees import unwrap
 from nasrun.errors import ArchitectureError, ConfigError, describe
-from nasrun.nested import unwrap
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import DeferredLayer, Operation
@@ -58,7 +58,7 @@ def _make_fixed_layer(op: DeferredLayer) -> None:
     try:
         op.make()
     except (TypeError, ValueError) as error:
-        if internals.needs_real_variables(error):  # those come later
+        if private.needs_real_variables(error):  # those come later
             raise
         raise ConfigError(f"Cannot make {op}. {describe(error)}") from error
 
@@ -68,7 +68,7 @@ def _in_target_order(tensors: list[Any]) -> list[Any]:
     named: dict[int, Any] = {}
     others = []
     for tensor in tensors:
-        match = re.fullmatch(r"output_(\d+)", internals.producer(tensor)[0].name)
+        match = re.fullmatch(r"output_(\d+)", private.producer(tensor)[0].name)
         if match and int(match[1]) < len(tensors) and int(match[1]) not in named:
             named[int(match[1])] = tensor
         else:

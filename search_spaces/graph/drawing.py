@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from nasrun.drawing import draw
+from nasrun._util.graph_figure import draw
 from nasrun.errors import ConfigError
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, MimeNode, Node, OptionsNode, VariableNode

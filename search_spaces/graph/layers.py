@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from nasrun import internals
+from nasrun._tf import private
 from nasrun.errors import ConfigError, describe
 
 # Keras saves a model that uses TensorFlow's own activations, and then cannot load it.
@@ -29,7 +29,7 @@ def clone_layer(layer: keras.Layer) -> keras.Layer:
     # An automatic name could clash with that of a new layer.
     is_automatic = re.fullmatch(rf"{type(layer).__name__.lower()}\d*", layer.name.replace("_", ""))
     if type(layer) is keras.layers.Lambda:
-        return internals.copy_lambda(layer, None if is_automatic else layer.name)
+        return private.copy_lambda(layer, None if is_automatic else layer.name)
     try:
         config = layer.get_config() | ({"name": None} if is_automatic else {})
         if "activation" in config and callable(getattr(layer, "activation", None)):
@@ -44,7 +44,7 @@ def clone_layer(layer: keras.Layer) -> keras.Layer:
         if not clone.built:
             clone.build_from_config(layer.get_build_config())
         clone.set_weights(layer.get_weights())
-    inner = zip(*([each, *internals.nested_layers(each)] for each in (layer, clone)), strict=False)
+    inner = zip(*([each, *private.nested_layers(each)] for each in (layer, clone)), strict=False)
     for original, copy in inner:  # what `adapt` found is not all in the config and the weights
         if hasattr(original, "get_vocabulary") and original.get_vocabulary(False):
             copy.set_vocabulary(original.get_vocabulary(include_special_tokens=False))

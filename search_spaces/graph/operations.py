@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
+from nasrun._util.trees import map_leaves, unwrap
 from nasrun.errors import ArchitectureError, ConfigError
-from nasrun.nested import map_leaves, unwrap
 from nasrun.search_spaces.graph.layers import clone_layer, keras_activation
 
 if TYPE_CHECKING:

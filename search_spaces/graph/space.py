@@ -11,10 +11,10 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from nasrun.arch_seq import to_indices
+from nasrun._util.arch_seq import to_indices
+from nasrun._util.history_keys import input_name
+from nasrun._util.trees import plain
 from nasrun.errors import ArchitectureError, ConfigError, NasrunError, describe
-from nasrun.nested import plain
-from nasrun.records import input_name
 from nasrun.search_spaces.graph.assembly import Input, assemble
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node, OptionsNode, VariableNode

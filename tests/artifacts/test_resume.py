@@ -13,7 +13,7 @@ from problems import assert_same_weights, config, curves, regression
 from resumable import resumable
 
 from nasrun import ConfigError, StorageError, evaluate, load_model
-from nasrun.artifacts.checkpoints import read_checkpoint, write_checkpoint
+from nasrun.artifacts.checkpoint_file import read_checkpoint, write_checkpoint
 
 
 def assert_same_trial(ours, theirs):

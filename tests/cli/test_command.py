@@ -16,7 +16,7 @@ from sklearn.metrics import r2_score
 from typer.testing import CliRunner
 
 from nasrun import evaluate
-from nasrun.cli.files import read_config
+from nasrun.cli.config_files import read_config
 from nasrun.cli.main import app
 
 MANUAL = (Path(__file__).parents[2] / "docs/command.md").read_text()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from searches import small_problem
 
 from nasrun import ConfigError
-from nasrun.cli.files import overridden, with_overrides
+from nasrun.cli.config_files import overridden, with_overrides
 from nasrun.config import Config
 
 WORDS = st.text("abcxyz_019", min_size=1)

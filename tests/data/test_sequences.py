@@ -12,7 +12,7 @@ from problems import Dense, Watched, assert_same_weights, config, curves, stack
 
 from nasrun import DataError, Sequences, evaluate, load_model
 from nasrun.data.sequences import as_sequences, read_sequences, real_steps
-from nasrun.data.sources import Examples, Order
+from nasrun.data.sources import Examples, RowOrder
 from nasrun.search_spaces import (
     AddByPadding,
     Concatenate,
@@ -104,7 +104,7 @@ def test_resuming_inside_a_pass_keeps_each_rows_state(tmp_path):
 def test_each_lane_goes_through_whole_sequences_in_order(lengths, chunk, batch, epoch):
     x = np.split(np.arange(sum(lengths), dtype=float)[:, None], np.cumsum(lengths[:-1]))
     split = read_sequences(Sequences(x, x, chunk=chunk), "train", None)
-    source = split.source(Order(5, shuffles=True), batch)
+    source = split.source(RowOrder(5, shuffles=True), batch)
     rows = Examples.join(list(source.chunks(epoch, 3 * source.lanes)))
     real, values = real_steps(rows.origins, chunk), rows.inputs[0][..., 0]
     found = sorted(each.tolist() for each in as_sequences(rows.origins, values[real]))

@@ -11,8 +11,9 @@ from problems import Dense, classification, classifier, config, curves, regressi
 from sklearn.decomposition import PCA
 
 from nasrun import ConfigError, DataError, TFRecords, evaluate
-from nasrun.data import arrays, dataset, loading, streams
+from nasrun.data import arrays, dataset, loading
 from nasrun.data.sources import Examples, rechunk
+from nasrun.data.streams import stream_split
 from nasrun.preprocessing import minmaxstdscaler
 
 
@@ -98,7 +99,7 @@ SOURCES = {
 def small_blocks(monkeypatch):
     """Make small data take the ways of large data."""
     monkeypatch.setattr(arrays, "_BLOCK_VALUES", 64)
-    monkeypatch.setattr(streams, "_SHUFFLE_VALUES", 50)
+    monkeypatch.setattr(stream_split, "_SHUFFLE_VALUES", 50)
     monkeypatch.setattr(loading, "_KEPT_VALUES", 10)
     monkeypatch.setattr(dataset, "LARGE_BYTES", 100)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from problems import config
 
 from nasrun import ConfigError, Workers, evaluate
-from nasrun.data.parts import Part
+from nasrun.data.shards import Shard
 from nasrun.distribution.cluster import Cluster, find_cluster
 from nasrun.distribution.slurm import expand_hosts
 
@@ -83,7 +83,7 @@ def test_local_workers_refuse_a_trial_that_would_span_processes():
 
 @given(st.integers(1, 200), st.integers(1, 9), st.integers(1, 40))
 def test_the_parts_hold_every_row_once(rows, ranks, batch):
-    parts = [Part(rank, ranks, batch) for rank in range(ranks)]
+    parts = [Shard(rank, ranks, batch) for rank in range(ranks)]
     dealt = [
         place % ranks
         for start in range(0, rows, batch)

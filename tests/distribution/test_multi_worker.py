@@ -18,7 +18,7 @@ from namespaces import UNSHARE, needs_namespace
 from problems import assert_same_weights, curves
 
 from nasrun import ClusterError, ConfigError, DataError, evaluate, load_model
-from nasrun.cli.files import read_config
+from nasrun.cli.config_files import read_config
 from nasrun.distribution.cluster import Cluster, free_ports
 
 pytestmark = pytest.mark.long

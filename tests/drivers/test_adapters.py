@@ -15,8 +15,8 @@ from smac.runhistory import StatusType
 
 from nasrun import ConfigError, Problem, run
 from nasrun.drivers import deephyper, smac
-from nasrun.drivers.distributions import suggest_point, to_parameter
 from nasrun.drivers.optuna import objective
+from nasrun.drivers.optuna_trials import suggest_point, to_parameter
 
 
 @pytest.fixture

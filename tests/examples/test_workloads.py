@@ -18,7 +18,7 @@ from matplotlib.image import imsave
 from problems import Watched, config, stack
 
 from nasrun import DataError, evaluate
-from nasrun.cli.files import read_config
+from nasrun.cli.config_files import read_config
 from nasrun.search_spaces import operation
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -18,6 +18,7 @@ from problems import (
     with_targets,
 )
 
+from nasrun.model import network
 from nasrun.search_spaces import (
     Concatenate,
     ConstantNode,
@@ -26,7 +27,6 @@ from nasrun.search_spaces import (
     SearchSpace,
     operation,
 )
-from nasrun.training import network
 
 # 70 rows in batches of 16 end in one of 6; six epochs make 30 steps.
 STEADY = {"shuffle_data": False, "num_epochs": 6}

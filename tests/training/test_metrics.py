@@ -20,8 +20,8 @@ from problems import (
 from sklearn import metrics
 
 from nasrun import ConfigError, DataError, evaluate
+from nasrun.components.accumulators import R2Accumulator
 from nasrun.preprocessing import stdscaler
-from nasrun.training.tallies import R2Tally
 
 
 def scored(settings):
@@ -63,7 +63,7 @@ def test_training_metrics_cover_every_row_once_despite_a_small_last_batch():
 def test_r2_does_not_depend_on_the_chunks(seed, size, offset):
     truth, predicted = np.random.default_rng(seed).normal(offset, 1, (2, 40, 3))
     truth[:, 2] = 0.1
-    tally = R2Tally()
+    tally = R2Accumulator()
     for start in range(0, 40, size):
         tally.add(truth[start : start + size], predicted[start : start + size])
     expected = metrics.r2_score(truth[:, :2], predicted[:, :2]) * 2 / 3

@@ -13,7 +13,7 @@ from problems import (
 from sklearn.metrics import r2_score
 
 from nasrun import ConfigError, DataError, evaluate, load_model
-from nasrun.artifacts.results import read_result
+from nasrun.artifacts.result_files import read_result
 from nasrun.result import Pruner
 
 

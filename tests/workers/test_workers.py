@@ -17,7 +17,8 @@ import tensorflow as tf
 from mishaps import Harm, wait_until
 from problems import Dense, config, curves, regression, split, stack
 
-from nasrun import ConfigError, DataError, NasrunError, Workers, evaluate, load_model, machine
+from nasrun import ConfigError, DataError, NasrunError, Workers, evaluate, load_model
+from nasrun._util import machine
 from nasrun.distribution.devices import environments
 from nasrun.search_spaces import operation
 from nasrun.workers import supervisor
@@ -360,7 +361,7 @@ def test_data_that_differs_for_each_trial_does_not_fill_the_disk(workers):
         x = np.random.default_rng(seed).normal(size=(300, 500))
         return split(x, x[:, :1], 280)
 
-    folder = workers._backend._packer.folder
+    folder = workers._backend._pickler.folder
     for seed in range(10):
         for each in folder.glob("*.arrays"):
             os.utime(each, (0, each.stat().st_mtime - 10))
@@ -382,7 +383,7 @@ def test_a_pool_that_is_dropped_ends_its_workers():
     before = set(psutil.Process().children())
     pool = Workers(1)
     wait_until(lambda: set(psutil.Process().children()) - before)
-    threads, folder = pool._threads, pool._backend._packer.folder
+    threads, folder = pool._threads, pool._backend._pickler.folder
     del pool
     wait_until(lambda: not (folder.exists() or any(thread.is_alive() for thread in threads)))
 

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
+from nasrun._util.text import read_text
 from nasrun.errors import DataError, describe, missing_extra, suggest
-from nasrun.text import read_text
 
 TableLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Rows = Iterable[tuple[int, Sequence[Any]]]

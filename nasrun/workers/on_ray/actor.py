@@ -18,11 +18,17 @@ from nasrun.artifacts.files import replacing
 from nasrun.distribution.cluster import Cluster, free_ports
 from nasrun.distribution.devices import environments
 from nasrun.workers.jobs import Job
-from nasrun.workers.on_ray.shipments import Ending, Freight, Shipment, read_files, write_files
-from nasrun.workers.sharing import Parcel, remove_scratch, scratch_folder
+from nasrun.workers.on_ray.messages import (
+    RemoteJob,
+    RemotePickle,
+    RemoteResult,
+    read_files,
+    write_files,
+)
+from nasrun.workers.sharing import SharedPickle, remove_scratch, scratch_folder
 from nasrun.workers.supervisor import Supervisor
 
-Event = tuple[int, float] | Ending
+Event = tuple[int, float] | RemoteResult
 """An epoch and its objective, which await an answer, or the end."""
 
 
@@ -44,8 +50,8 @@ class NodeWorker:
         self._supervisor = Supervisor(environment, self._folder, neighbours, self._aborted)
         self._thread.submit(self._supervisor.start).result()
 
-    def begin(self, shipment: Shipment) -> None:
-        self._thread.submit(self._evaluate, shipment)
+    def begin(self, job: RemoteJob) -> None:
+        self._thread.submit(self._evaluate, job)
 
     def next_event(self, answer: bool | None = None) -> Event:
         if answer is not None:
@@ -59,38 +65,38 @@ class NodeWorker:
             self._thread.submit(self._supervisor.stop).result()
         remove_scratch(self._folder)
 
-    def _evaluate(self, shipment: Shipment) -> None:
+    def _evaluate(self, job: RemoteJob) -> None:
         trial, starts = self._folder / "trial", self._supervisor.starts
         files = {}
         try:
             try:
-                outcome: Any = self._supervisor.evaluate(self._job(shipment, trial), self._ask)
+                outcome: Any = self._supervisor.evaluate(self._job(job, trial), self._ask)
                 self._supervisor.replace_if_leaking()
             finally:
                 files = read_files(trial)
         except BaseException as error:
             outcome = error
         shutil.rmtree(trial, ignore_errors=True)
-        self._events.put(Ending(outcome, self._supervisor.starts > starts, files))
+        self._events.put(RemoteResult(outcome, self._supervisor.starts > starts, files))
 
-    def _job(self, shipment: Shipment, trial: Path) -> Job:
-        data = self._folder / f"{shipment.data_key}.data"
+    def _job(self, job: RemoteJob, trial: Path) -> Job:
+        data = self._folder / f"{job.data_key}.data"
         if not data.exists():
-            freight = ray.get(shipment.data)
-            data.write_bytes(pickle.dumps(freight and self._unload(freight)))
-        if shipment.folder is not None:
+            remote = ray.get(job.data)
+            data.write_bytes(pickle.dumps(remote and self._download(remote)))
+        if job.folder is not None:
             trial.mkdir()
-            write_files(trial, shipment.folder)
-        folder = None if shipment.folder is None else trial
-        return Job(self._unload(shipment.config), shipment.asks, shipment.data_key, folder)
+            write_files(trial, job.folder)
+        folder = None if job.folder is None else trial
+        return Job(self._download(job.config), job.asks, job.data_key, folder)
 
     def _ask(self, epoch: int, objective: float) -> bool:
         self._events.put((epoch, objective))
         return self._answers.get()
 
-    def _unload(self, freight: Freight) -> Parcel:
-        paths = {path: self._fetch(*file) for path, file in freight.files.items()}
-        return freight.parcel.moved_to(paths)
+    def _download(self, remote: RemotePickle) -> SharedPickle:
+        paths = {path: self._fetch(*file) for path, file in remote.files.items()}
+        return remote.pickled.moved_to(paths)
 
     def _fetch(self, name: str, reference: Any) -> str:
         """Return a file's path here. The actors of a node link to one copy, and so share memory."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from problems import Dense, stack
 
 from nasrun import ArchitectureError, ConfigError
-from nasrun.arch_seq import to_indices
+from nasrun._util.arch_seq import to_indices
 from nasrun.search_spaces import (
     AddByProjecting,
     Concatenate,

@@ -1,0 +1,164 @@
+"""Traces the commonest layers and loss, and their gradients, straight to ops.
+
+Keras and TensorFlow check and convert each argument anew, which is most of a short trial's time.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from nasrun._tf import private
+
+_activations, _layers = keras.activations, keras.layers
+_KERAS_ACTIVATIONS = [each for each in vars(_activations).values() if callable(each)]
+_Value = tf.compat.v1.AttrValue
+_FLOAT = {"T": _Value(type=tf.float32.as_datatype_enum)}
+_PLAIN, _TRANSPOSE_A, _TRANSPOSE_B = (
+    _FLOAT | {"transpose_a": _Value(b=first), "transpose_b": _Value(b=second)}
+    for first, second in ((False, False), (True, False), (False, True))
+)
+_WITH_BIAS = _PLAIN | {
+    "num_args": _Value(i=1),
+    "fused_ops": _Value(list=_Value.ListValue(s=[b"BiasAdd"])),
+}
+
+
+def tracing_directly(model: keras.Model, inline: bool) -> contextlib.AbstractContextManager[None]:
+    """Let a float32 model's plain layers take the short way. No `GradientTape` sees it."""
+    if model.compute_dtype != "float32":
+        return contextlib.nullcontext()
+    return private.intercepting_calls(model, functools.partial(_call, inline))
+
+
+def shaped(parts: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Any]:
+    """Give each of some vectors its shape."""
+    constant = functools.cache(lambda *shape: tf.constant(shape, tf.int32))
+
+    def reshape(tensor: Any, shape: Sequence[int], gradient: Any = None) -> Any:
+        options = {"T": _Value(type=tensor.dtype.as_datatype_enum)}
+        return private.make_op("Reshape", [tensor, constant(*shape)], options, gradient)
+
+    def flat(_: Any, upstream: Any) -> list[Any]:
+        return [reshape(tf.convert_to_tensor(upstream), [-1]), None]
+
+    pairs = zip(parts, shapes, strict=True)
+    return [part if len(shape) == 1 else reshape(part, shape, flat) for part, shape in pairs]
+
+
+def cross_entropy(target: Any, probabilities: Any, weights: Any) -> Any | None:
+    """Return the mean over the rows of a softmax, or None if it is not so plain a one."""
+    logits = getattr(probabilities, private.LOGITS, None)
+    if logits is None or logits.shape.rank != 2 or not _are_plain([target, logits, probabilities]):
+        return None
+
+    def gradient(op: Any, upstream: Any, _: Any) -> list[Any]:
+        return [_op("Mul", tf.reshape(upstream, (-1, 1)), op.outputs[1]), None]
+
+    rows = _op("SoftmaxCrossEntropyWithLogits", logits, target, gradient=gradient)
+    return tf.reduce_sum(rows if weights is None else rows * weights, 0) * (1 / rows.shape[0])
+
+
+def _call(inline: bool, layer: Any, *arguments: Any, **options: Any) -> Any:
+    kind, inputs = type(layer), keras.tree.flatten(arguments)
+    if kind in (_layers.Dense, _layers.Add, _layers.Activation) and _is_plain(layer, inputs):
+        if kind is _layers.Activation:
+            return _activated(layer.activation, inputs[0])
+        if kind is _layers.Add and all(each.shape == inputs[0].shape for each in inputs):
+            return functools.reduce(_add, inputs)
+        if kind is _layers.Dense and inputs[0].shape.rank == 2 and len(layer.weights) == 2:
+            if layer.use_bias:
+                kernel, bias = layer.kernel.value, layer.bias.value
+                return _activated(layer.activation, _affine(inputs[0], kernel, bias, inline))
+    return layer(*arguments, **options)
+
+
+def _is_plain(layer: keras.Layer, inputs: list[Any]) -> bool:
+    return (
+        layer.dtype_policy.name == "float32"
+        and layer.activity_regularizer is None
+        and getattr(layer, "activation", _activations.linear) in _KERAS_ACTIVATIONS
+        and _are_plain(inputs)
+    )
+
+
+def _are_plain(tensors: list[Any]) -> bool:
+    return all(
+        tf.is_symbolic_tensor(each)
+        and each.dtype == tf.float32
+        and each.shape.is_fully_defined()
+        and getattr(each, private.MASK, None) is None
+        for each in tensors
+    )
+
+
+def _op(kind: str, *inputs: Any, options: Any = _FLOAT, gradient: Any = None) -> Any:
+    return private.make_op(kind, [*map(tf.convert_to_tensor, inputs)], options, gradient)
+
+
+def _affine(rows: Any, kernel: Any, bias: Any, inline: bool) -> Any:
+    def of_product(_: Any, upstream: Any) -> list[Any]:
+        return [
+            _op("MatMul", upstream, kernel, options=_TRANSPOSE_B),
+            _op("MatMul", rows, upstream, options=_TRANSPOSE_A),
+        ]
+
+    def of_both(op: Any, upstream: Any) -> list[Any]:
+        return [*of_product(op, upstream), _op("BiasAddGrad", upstream)]
+
+    if inline:  # on other threads or devices, the two ops are as fast
+        return _op(
+            private.MATMUL_WITH_BIAS, rows, kernel, bias, options=_WITH_BIAS, gradient=of_both
+        )
+    product = _op("MatMul", rows, kernel, options=_PLAIN, gradient=of_product)
+    return _op(
+        "BiasAdd",
+        product,
+        bias,
+        gradient=lambda _, upstream: [upstream, _op("BiasAddGrad", upstream)],
+    )
+
+
+def _add(first: Any, second: Any) -> Any:
+    return _op("AddV2", first, second, gradient=lambda _, upstream: [upstream, upstream])
+
+
+def _relu(x: Any) -> Any:
+    return _op("Relu", x, gradient=lambda op, upstream: [_op("ReluGrad", upstream, op.outputs[0])])
+
+
+def _tanh(x: Any) -> Any:
+    return _op("Tanh", x, gradient=lambda op, upstream: [_op("TanhGrad", op.outputs[0], upstream)])
+
+
+def _sigmoid(x: Any) -> Any:
+    y = _op(
+        "Sigmoid", x, gradient=lambda op, upstream: [_op("SigmoidGrad", op.outputs[0], upstream)]
+    )
+    setattr(y, private.LOGITS, x)
+    return y
+
+
+def _swish(x: Any) -> Any:
+    gate = _sigmoid(x)
+    return _op(
+        "Mul",
+        x,
+        gate,
+        gradient=lambda _, upstream: [_op("Mul", upstream, gate), _op("Mul", upstream, x)],
+    )
+
+
+_DIRECT: dict[Any, Callable[[Any], Any]] = {
+    _activations.relu: _relu,
+    _activations.tanh: _tanh,
+    _activations.sigmoid: _sigmoid,
+    _activations.silu: _swish,
+}
+
+
+def _activated(activation: Any, x: Any) -> Any:
+    return _DIRECT.get(activation, activation)(x)

@@ -1,0 +1,1 @@
+"""Small helpers that need neither TensorFlow nor the rest of nasrun."""

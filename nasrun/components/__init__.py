@@ -1,0 +1,1 @@
+"""From the names in a config to losses, metrics, optimizers and callbacks."""

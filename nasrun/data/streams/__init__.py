@@ -1,0 +1,1 @@
+"""Data that is read anew each epoch."""

@@ -1,0 +1,1 @@
+"""Samples a candidate's model, and checks it against the problem."""

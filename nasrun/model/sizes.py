@@ -1,0 +1,41 @@
+"""Refuses a network that is too large, before its weights are allocated."""
+
+import math
+
+import keras
+
+from nasrun._util.machine import total_memory
+from nasrun.config import Limits
+from nasrun.errors import TooLargeError
+
+_BYTES = 4
+# The buffer, its views, the gradient twice, two optimizer slots and one temporary.
+_COPIES_OF_WEIGHTS = 7
+
+
+def activations_per_row(model: keras.Model) -> int:
+    """Return how many numbers one example makes on its way through the model."""
+    return sum(
+        math.prod(size or 1 for size in tensor.shape[1:])
+        + (activations_per_row(step) if hasattr(step, "operations") else 0)
+        for step in model.operations
+        for tensor in keras.tree.flatten(step.output)
+    )
+
+
+def check_size(model: keras.Model, limits: Limits, batch_size: int, replicas: int) -> None:
+    """Refuse a model that breaks a limit, or that this machine's memory cannot train."""
+    parameters = model.count_params()
+    if limits.parameters and parameters > limits.parameters:
+        raise TooLargeError(
+            f"The network has {parameters:,} weights, and the limit is {limits.parameters:,}."
+        )
+    needed = _BYTES * (
+        parameters * (_COPIES_OF_WEIGHTS + replicas) + batch_size * activations_per_row(model)
+    )
+    available = min(limits.memory or math.inf, total_memory())
+    if needed > available:
+        raise TooLargeError(
+            f"Training {parameters:,} weights on batches of {batch_size} needs about "
+            f"{needed / 1e9:,.3g} GB, and a trial may use {available / 1e9:,.3g} GB."
+        )
