@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from nasrun.errors import ConfigError
+from nasrun.errors import ConfigError, missing_extra
 
 
 class TensorBoard(keras.callbacks.TensorBoard):
@@ -29,7 +29,7 @@ class TensorBoard(keras.callbacks.TensorBoard):
         **options: Any,
     ) -> None:
         if importlib.util.find_spec("tensorboard") is None:
-            raise ConfigError("The TensorBoard callback needs: pip install tensorboard")
+            raise missing_extra("tensorboard")
         super().__init__(log_dir, histogram_freq=histogram_freq, **options)
         self.write_grads = write_grads
         self.needs_batch_hooks = self.update_freq != "epoch" or bool(options.get("profile_batch"))

@@ -9,29 +9,31 @@ from nasrun.errors import (
     ClusterError,
     ConfigError,
     DataError,
+    InternalError,
     NasrunError,
     SearchError,
     StorageError,
 )
 
 if TYPE_CHECKING:
-    from nasrun.artifacts.model_files import load_model
     from nasrun.data.sequences import Sequences
     from nasrun.data.streams.tfrecords import TFRecords
     from nasrun.drivers.search.run import SearchResult, search
     from nasrun.evaluation import evaluate, run
+    from nasrun.inference.stored_model import load_model
     from nasrun.inference.trained_model import TrainedModel
     from nasrun.problem import Problem
     from nasrun.result import Result
     from nasrun.table_problem import problem_from_table
     from nasrun.workers.pool import Workers
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "ArchitectureError",
     "ClusterError",
     "ConfigError",
     "DataError",
+    "InternalError",
     "NasrunError",
     "Problem",
     "Result",
@@ -63,7 +65,7 @@ _HOMES = {
     "TrainedModel": "inference.trained_model",
     "Workers": "workers.pool",
     "evaluate": "evaluation",
-    "load_model": "artifacts.model_files",
+    "load_model": "inference.stored_model",
     "problem_from_table": "table_problem",
     "run": "evaluation",
     "search": "drivers.search.run",

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import pkgutil
 import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,11 +19,14 @@ from pydantic import (
 )
 
 from nasrun._util.description import as_data
+from nasrun._util.options import import_if_dotted
 from nasrun._util.trees import leaves, look_up, plain
-from nasrun.errors import ConfigError, describe, suggest
+from nasrun.errors import ConfigError, suggest
 
 PATIENCE = "patience_"
 MAX_REPLICAS = 1024
+_NAMING_KEYS = ("name", "func", "class")
+_CHANGE_NO_SCORE = ("job_id", "log_dir", "resume", "limits", "verbose", "searched", "strategy")
 
 
 class DriverJob(Protocol):
@@ -46,16 +48,6 @@ def as_mapping(config: ConfigLike) -> dict[str, Any]:
             f"Received: {type(given).__name__}."
         )
     return {key: value for key, value in plain(dict(given)).items() if value is not None}
-
-
-def import_if_dotted(value: Any) -> Any:
-    """Return the object that a name such as `package.module.function` means, else `value`."""
-    if not isinstance(value, str) or not ("." in value or ":" in value):
-        return value
-    try:
-        return pkgutil.resolve_name(value)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"Cannot import {value!r}. {describe(error)}") from error
 
 
 def _not_nan(value: float) -> float:
@@ -317,10 +309,19 @@ class Config(_Settings):
             first = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
             raise ConfigError(_explain(first)) from None
 
-    def is_searched(self, *path: str) -> bool:
+    def is_searched(self, *path: Any) -> bool:
         """Return whether a searched value stands at, or under, these keys."""
-        places = [place for places in self.searched.values() for place in places]
-        return any(tuple(place[: len(path)]) == path for place in places)
+        return any(place[: len(path)] == path for place in self._searched_places())
+
+    def is_chosen(self, *path: Any) -> bool:
+        """Return whether the search chose what stands at these keys, and not only its options."""
+        return any(
+            place == path[: len(place)] or place in [(*path, key) for key in _NAMING_KEYS]
+            for place in self._searched_places()
+        )
+
+    def _searched_places(self) -> list[tuple[Any, ...]]:
+        return [tuple(place) for places in self.searched.values() for place in places]
 
     def reported_hyperparameters(self) -> dict[str, Any]:
         """Return the hyperparameters that were given, and those searched in other places."""
@@ -349,6 +350,15 @@ def _explain(error: Mapping[str, Any]) -> str:
     if path[-1] in Hyperparameters.keys() and section is Config:
         return f"The key {path[-1]!r} belongs under 'hyperparameters'."
     return f"The config has an unknown key, {_dotted(path)!r}. {suggest(path[-1], section.keys())}"
+
+
+def decisive_settings(config: Mapping[str, Any], *ignored: str) -> dict[str, Any]:
+    """Return the settings and hyperparameters that can change a score, less the `ignored` ones."""
+
+    def kept(section: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: section[key] for key in section if key not in (*_CHANGE_NO_SCORE, *ignored)}
+
+    return kept(config) | {"hyperparameters": kept(config.get("hyperparameters", {}))}
 
 
 def draw_seed() -> int:

@@ -21,8 +21,32 @@ class DataError(NasrunError):
     """Data that cannot be trained on. The message names the array, column and row."""
 
 
-class ArchitectureError(NasrunError):
+class InternalError(NasrunError):
+    """nasrun, or a library under it, has failed. `nasrun check` tests the installation."""
+
+
+class CandidateError(NasrunError):
+    """A fault of one candidate, which `evaluate` reports as a result with this `status`."""
+
+    status: Any = "failed"
+
+
+class ArchitectureError(CandidateError):
     """One candidate cannot be built. `evaluate` reports it as the status `unbuildable`."""
+
+    status = "unbuildable"
+
+
+class TooLargeError(CandidateError):
+    status = "too_large"
+
+
+class OutOfTimeError(CandidateError):
+    status = "timeout"
+
+
+class DivergedError(CandidateError):
+    status = "diverged"
 
 
 class StorageError(NasrunError):
@@ -42,13 +66,7 @@ class SearchError(NasrunError):
 class ClusterError(NasrunError):
     """A rank has died or cannot be reached, or a Ray cluster has no worker left."""
 
-
-class TooLargeError(NasrunError):
-    """One candidate exceeds a limit on size. It becomes the status `too_large`."""
-
-
-class OutOfTimeError(NasrunError):
-    """One candidate exceeds a limit on time. It becomes the status `timeout`."""
+    is_candidates_fault = False
 
 
 def suggest(name: object, known: Iterable[object], label: str = "Known") -> str:

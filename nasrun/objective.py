@@ -1,59 +1,41 @@
-"""From a history to one number: the objective's grammar, and the penalties for failure."""
+"""From a training to one number: the objective's grammar, the penalties, and the score."""
 
 import contextlib
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from nasrun._util.history_keys import TOTALS, HistoryKey, HistoryKeys, Mode
-from nasrun._util.signatures import HyperparameterBinder, name_of
+from nasrun._util.signatures import checked_keywords, name_of
 from nasrun.config import Penalty
-from nasrun.errors import ConfigError, suggest
-from nasrun.result import SCORED, History, Status
+from nasrun.errors import ConfigError, describe, suggest
+from nasrun.result import History, Status
 
 _GRAMMAR = re.compile(r"(?P<minus>-?)(?P<key>[^-].*?)(?:__(?P<reduction>min|max|last))?")
 
 
-class Objective(Protocol):
-    """What the pipeline asks of either kind of objective."""
-
-    @property
-    def key(self) -> HistoryKey | None:
-        """The recorded name that it reads, if it reads just one."""
-
-    @property
-    def needs_predictions(self) -> bool:
-        """Whether the history must hold `y_true` and `y_pred`."""
-
-    @property
-    def picks_extreme(self) -> bool:
-        """Whether it chooses the epoch that counts."""
-
-    def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
-        """Return the best of `epochs`, or None if this objective does not choose one."""
-
-    def value(self, history: History, epoch: int) -> float:
-        """Return the objective of the weights of an epoch, counted from 0."""
-
-
 @dataclass(frozen=True)
 class RecordedObjective:
-    """An objective written as `[-]key[__min|__max|__last]`."""
+    """An objective written as `[-]key[__min|__max|__last]`.
+
+    Attributes:
+        picks_extreme: Whether it chooses the epoch that counts.
+    """
 
     key: HistoryKey
     mode: Mode
     picks_extreme: bool
     needs_predictions = False
 
-    def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
-        if not self.picks_extreme:
-            return None
-        scored = [epoch for epoch in epochs if not math.isnan(self.value(history, epoch))]
-        return max(scored, key=lambda epoch: self.value(history, epoch), default=None)
+    def prefers(self, history: History, epoch: int, rival: int | None) -> bool:
+        """Return whether it picks an epoch over the best one so far."""
+        value = self.value(history, epoch) if self.picks_extreme else math.nan
+        return not math.isnan(value) and (rival is None or value > self.value(history, rival))
 
     def value(self, history: History, epoch: int) -> float:
+        """Return the objective of the weights of an epoch, counted from 0."""
         values = history[self.key.name]
         value = float(values if self.key.name in TOTALS else values[epoch])
         return value if self.mode == "max" else -value
@@ -70,10 +52,11 @@ class CallableObjective:
 
     @property
     def needs_predictions(self) -> bool:
+        """Whether the history must hold `y_true` and `y_pred`."""
         return "with_pred" in name_of(self.function)
 
-    def extreme_epoch(self, history: History, epochs: Sequence[int]) -> int | None:
-        return None
+    def prefers(self, history: History, epoch: int, rival: int | None) -> bool:
+        return False
 
     def value(self, history: History, epoch: int) -> float:
         # It ends at `epoch`, so that history[key][-1] belongs to the weights that count.
@@ -86,8 +69,14 @@ class CallableObjective:
         except KeyError as error:
             raise ConfigError(
                 f"The objective {name_of(self.function)} reads {error}, which is not in the "
-                f"history. {suggest(error.args[0], history, 'Recorded')}"
+                f"history. {suggest(error, history, 'Recorded')}"
             ) from error
+        except Exception as error:
+            name = name_of(self.function)
+            raise ConfigError(f"The objective {name} fails. {describe(error)}") from error
+
+
+Objective = RecordedObjective | CallableObjective
 
 
 class _AnySpelling(dict[str, Any]):
@@ -117,10 +106,16 @@ def refuse_loss_as(objective: Objective, reason: str) -> None:
         )
 
 
+def objective_key(objective: str) -> str:
+    """Return the name in an objective's text, as it is spelt there."""
+    match = _GRAMMAR.fullmatch(objective)
+    return match["key"] if match else objective
+
+
 def parse_objective(objective: str | Callable[[History], float], keys: HistoryKeys) -> Objective:
     """Return the objective that a config names, refusing one that would reward the worst."""
     if callable(objective):
-        HyperparameterBinder({}).bind(objective, {}, positional=1)
+        checked_keywords(objective, {}, positional=1)
         return CallableObjective(objective, keys)
     match = _GRAMMAR.fullmatch(objective)
     if match is None:
@@ -160,8 +155,58 @@ class Penalties:
             defaults = {"unbuildable": -10.0, "failed": -10.0, "floor": -10.0}
         return cls(**defaults | given.model_dump(exclude_none=True))
 
-    def apply(self, status: Status, value: float) -> float:
-        """Return the number that a trial with this status and raw objective reports."""
-        if status in SCORED:
-            return max(value, self.floor)
-        return self.unbuildable if status == "unbuildable" else self.failed
+
+@dataclass(frozen=True)
+class Trained:
+    """What a training returns.
+
+    Attributes:
+        epoch: The epoch whose weights count, from 0.
+        is_finite: Whether its losses were finite.
+        error: What went wrong in a later epoch, or in that one.
+        predictions: Its validation `y_true` and `y_pred`, if the objective needs them.
+        weights: Its weights, in the order of `Network.weights`, if the training ran to its end.
+    """
+
+    history: History
+    epoch: int
+    is_finite: bool = True
+    is_pruned: bool = False
+    error: str | None = None
+    predictions: dict[str, Any] = field(default_factory=dict)
+    weights: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a candidate was not trained to its end."""
+
+    status: Status
+    error: str | None = None
+    traceback: str | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """The fields of a `Result` that say how the trial ended."""
+
+    objective: float
+    status: Status
+    error: str | None = None
+    traceback: str | None = None
+    best_epoch: int | None = None
+
+
+def score(outcome: Trained | Failure, objective: Objective, penalties: Penalties) -> Score:
+    """Return the objective of a trained candidate, and the penalty of any other."""
+    if isinstance(outcome, Trained):
+        history = outcome.history | outcome.predictions
+        value = objective.value(history, outcome.epoch) if outcome.is_finite else math.nan
+        if value < math.inf:
+            status: Status = "pruned" if outcome.is_pruned else "ok"
+            return Score(
+                max(value, penalties.floor), status, outcome.error, None, outcome.epoch + 1
+            )
+        outcome = Failure("diverged", outcome.error or f"The objective is {value}.")
+    penalty = penalties.unbuildable if outcome.status == "unbuildable" else penalties.failed
+    return Score(penalty, outcome.status, outcome.error, outcome.traceback)

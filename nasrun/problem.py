@@ -7,33 +7,32 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ConfigSpace as cs
 import numpy as np
 
+from nasrun._util.options import import_if_dotted
 from nasrun._util.signatures import name_of
 from nasrun._util.trees import look_up, plain
-from nasrun.config import Config, ConfigLike, import_if_dotted, refuse_known_mistakes
+from nasrun.config import Config, ConfigLike, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
-from nasrun.declaration.ranges import Range, are_plain, choices_of, make_range, named_by
+from nasrun.declaration.ranges import Range, make_range, named_by
 from nasrun.declaration.template import fill, place_ranges, ranges_in
-from nasrun.edits import Digests, digest_code
 from nasrun.errors import ConfigError, describe
 
 if TYPE_CHECKING:
     import keras
 
-    from nasrun.components.prepared_problem import Task
+    from nasrun.components.prepared_problem import PreparedProblem
     from nasrun.search_spaces import SearchSpace
 
 Function = Callable[..., Any] | str
 
 
 class Searched(NamedTuple):
-    """What a problem searches, with what identifies its data, its space and its user's code."""
+    """What a problem searches, with what identifies its data and its space."""
 
     space: cs.ConfigurationSpace
     decisions: Decisions
     fingerprint: dict[str, str]
     outline: str
-    code: Digests
 
 
 class Problem:
@@ -246,14 +245,14 @@ class Problem:
 
     def build_search_space(self, seed: int | None = None) -> "SearchSpace":
         """Load the data, and return the space for its shapes and the default hyperparameters."""
-        return self._load_task({}).build_space(self._declared.get("seed") if seed is None else seed)
+        return self._prepared({}, self._declared.get("seed") if seed is None else seed).space
 
     def get_keras_model(
         self, arch_seq: Any, hp_values: Sequence[Any] | Mapping[str, Any] | None = None
     ) -> "keras.Model":
         """Return a fresh, untrained model. The arguments are those of `gen_config`."""
-        task = self._load_task(self._checked(hp_values))
-        return task.build_space(self._declared.get("seed")).sample(arch_seq)
+        space = self._prepared(self._checked(hp_values), self._declared.get("seed")).space
+        return space.sample(arch_seq)
 
     def __repr__(self) -> str:
         sections = {key: value for key, value in self.space.items() if key != "searched"}
@@ -318,19 +317,17 @@ class Problem:
                 if any(map(counter.may_depend_on, places))
             ]
             decisions = Decisions(counter, reaching)
-            choices = {name: getattr(each, "choices", None) for name, each in self._ranges.items()}
-            code = digest_code(self._preview({}), choices=choices)
             self._searched = Searched(
-                self._new_space(decisions), decisions, counter.fingerprint, counter.outline, code
+                self._new_space(decisions), decisions, counter.fingerprint, counter.outline
             )
         return self._searched
 
-    def _load_task(self, values: dict[str, Any]) -> "Task":
-        from nasrun.components.prepared_problem import make_task
-        from nasrun.components.spec import Recipe
+    def _prepared(self, values: dict[str, Any], seed: int | None) -> "PreparedProblem":
+        from nasrun.components.prepared_problem import prepare_problem
+        from nasrun.components.spec import resolve
 
-        recipe = Recipe(self._preview(values))
-        return make_task(recipe, recipe.loader())
+        spec = resolve(self._preview(values))
+        return prepare_problem(spec, spec.loader(), seed)
 
     def _preview(self, values: dict[str, Any]) -> Config:
         """Return settings that are enough to build the space, also before a loss is declared."""
@@ -350,18 +347,11 @@ def with_settings(problem: Problem, settings: Mapping[str, Any]) -> Problem:
     return changed
 
 
-def searched_by(problem: Problem) -> Searched:
-    """Return what the built-in search needs to know of a problem."""
+def searched_by(problem: Problem, anew: bool = False) -> Searched:
+    """Return what a driver needs to know. `anew`, it looks at the data and the space again."""
+    if anew:
+        problem._searched = None
     return problem._everything_searched()
-
-
-def prepare_elsewhere(problem: Problem, call: Callable[[Callable[[], Searched]], Searched]) -> None:
-    """Let `call` find the decisions, which needs TensorFlow, perhaps in another process."""
-    listed = [each for each in problem._ranges.values() if not hasattr(each, "lower")]
-    problem._searched = None  # in a notebook, the data or the space may have changed since
-    # A copy of a function or an object would no longer be the choice that was declared.
-    if all(are_plain(choices_of(each)) for each in listed):
-        problem._searched = call(problem._everything_searched)
 
 
 def _show(value: Any) -> str:

@@ -1,4 +1,6 @@
 import os
+import signal
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -9,6 +11,11 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests already run side by side, and idle threads would spin on each other's cores.
 for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+# A background job starts with SIGINT ignored, and so would each process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+# No self-check of the developer's own is read or replaced.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -295,7 +295,7 @@ def test_trials_of_varying_widths_leave_no_model_or_graph_behind():
         for width in widths:
             assert evaluate(config(space=stack(Dense(width, "swish"), Dense(1)))).status == "ok"
 
-    train(range(1, 3))
+    train(range(1, 7))  # enough to fill the cache of traces
     before = census()
-    train(range(3, 9))
+    train(range(7, 13))
     assert census() <= before

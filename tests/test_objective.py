@@ -65,7 +65,9 @@ def test_an_accepted_objective_prefers_the_better_epoch(minus, key, suffix, valu
             parse_objective(minus + key + suffix, KEYS)
         return
     objective = parse_objective(minus + key + suffix, KEYS)
-    epoch = objective.extreme_epoch({key: values}, range(len(values)))
+    epoch = None
+    for each in range(len(values)):
+        epoch = each if objective.prefers({key: values}, each, epoch) else epoch
     reduced = values[-1] if suffix in ("", "__last") else better(values)
     assert objective.value({key: values}, -1 if epoch is None else epoch) == (
         -reduced if minus else reduced

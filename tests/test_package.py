@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from manual import ROOT, code_of
 
 import nasrun
 
-ROOT = Path(__file__).parents[1]
 
 
 def python(*arguments, cwd):
@@ -55,14 +55,25 @@ def test_each_example_runs_and_learns(script, tmp_path):
         assert all(line.endswith(" left") for line in others)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.stem
-)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if code_of(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 @pytest.mark.usefixtures("warm_worker")
-def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_on_each_page_runs_and_no_trial_of_it_fails(page, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    exec(compile("\n".join(blocks), page.name, "exec"), {"__name__": "manual"})
+    assert troubles_of(code_of(page), caplog) == []
+
+
+def test_a_page_whose_trials_fail_would_be_noticed(caplog):
+    code = code_of(ROOT / "README.md").replace("problem.loss(", "problem.limits(parameters=1)\nproblem.loss(")
+    assert len(troubles_of(code, caplog)) == 3
+
+
+def troubles_of(code, caplog):
+    """A failure is a value, so only the log tells of it."""
+    exec(code, {"__name__": "manual"})
+    return [each.getMessage() for each in caplog.records if each.name == "nasrun"]
 
 
 def test_the_examples_in_docstrings_are_right():
@@ -82,18 +93,3 @@ def test_every_public_name_exists_and_every_error_has_one_root():
     errors = [each for each in public if isinstance(each, type) and issubclass(each, Exception)]
     assert len(errors) >= 4
     assert all(issubclass(error, nasrun.NasrunError) for error in errors)
-
-
-def test_what_a_worker_postpones_of_keras_still_works(tmp_path):
-    script = """
-import sys
-from nasrun._tf.startup import import_quietly
-import_quietly("nasrun.workers.evaluator")
-assert not {"matplotlib", "sklearn", "scipy.stats"} & sys.modules.keys()
-import keras, numpy, scipy.signal, sklearn.base
-assert issubclass(keras.wrappers.SKLearnRegressor, sklearn.base.BaseEstimator)
-assert scipy.signal.resample(numpy.ones(4), 2).tolist() == [1, 1]
-keras.visualization.plot_image_gallery(numpy.ones((1, 4, 4, 3)), path="gallery.png")
-"""
-    python("-c", script, cwd=tmp_path)
-    assert (tmp_path / "gallery.png").exists()

@@ -52,10 +52,17 @@ def test_hooks_at_every_step_do_not_change_the_result():
     "optimizer", ["sgd", "rmsprop", "adagrad", "adadelta", "adam", "adamax", "nadam", "lamb"]
 )
 def test_every_optimizer_warms_up(optimizer):
-    settings = SCALED | {"replicas": 2, "optimizer": optimizer, "momentum": 0.5, "warmup_epochs": 2}
-    result = evaluate(config(hyperparameters=settings))
-    assert result.status == "ok"
-    assert result.history["loss"][1] < result.history["loss"][0]
+    settings = SCALED | {"replicas": 2, "optimizer": optimizer, "warmup_epochs": 2}
+    settings |= {"batch_size": 32, "num_epochs": 3}
+    data = regression(rows=64)
+    watched = Watched(config(data, space=stack(Dense(1)), hyperparameters=settings))
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.set_weights(watched.initial)
+    model.compile(optimizer, "mse", run_eagerly=True)
+    for rate in (0.01, 0.02, 0.02):
+        model.optimizer.learning_rate = rate
+        model.train_on_batch(*data[0])
+    assert_same_weights(watched.final, model.get_weights(), tolerance=1e-6)
 
 
 def test_momentum_is_corrected_as_goyal_and_others_define_it():

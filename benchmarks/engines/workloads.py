@@ -39,7 +39,7 @@ def with_fit(config: dict[str, Any], data: Any, example: Any) -> float:
     import tensorflow as tf
 
     from nasrun import Sequences
-    from nasrun.config import import_if_dotted
+    from nasrun._util.options import import_if_dotted
 
     keras.utils.set_random_seed(0)
     settings, loss = config["hyperparameters"], config["loss"]

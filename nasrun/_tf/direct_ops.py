@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 
 from nasrun._tf import private
+from nasrun.failures import CHOSEN, own_code
 
 _activations, _layers = keras.activations, keras.layers
 _KERAS_ACTIVATIONS = [each for each in vars(_activations).values() if callable(each)]
@@ -31,27 +32,29 @@ def tracing_directly(model: keras.Model, inline: bool) -> contextlib.AbstractCon
     """Let a float32 model's plain layers take the short way. No `GradientTape` sees it."""
     if model.compute_dtype != "float32":
         return contextlib.nullcontext()
-    return private.intercepting_calls(model, functools.partial(_call, inline))
+    return private.intercepting_calls(model, functools.partial(_shortcut, inline))
 
 
-def shaped(parts: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Any]:
+def reshape(vectors: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Any]:
     """Give each of some vectors its shape."""
     constant = functools.cache(lambda *shape: tf.constant(shape, tf.int32))
 
-    def reshape(tensor: Any, shape: Sequence[int], gradient: Any = None) -> Any:
+    def reshaped(tensor: Any, shape: Sequence[int], gradient: Any = None) -> Any:
         options = {"T": _Value(type=tensor.dtype.as_datatype_enum)}
         return private.make_op("Reshape", [tensor, constant(*shape)], options, gradient)
 
+    @own_code()
     def flat(_: Any, upstream: Any) -> list[Any]:
-        return [reshape(tf.convert_to_tensor(upstream), [-1]), None]
+        return [reshaped(tf.convert_to_tensor(upstream), [-1]), None]
 
-    pairs = zip(parts, shapes, strict=True)
-    return [part if len(shape) == 1 else reshape(part, shape, flat) for part, shape in pairs]
+    pairs = zip(vectors, shapes, strict=True)
+    return [each if len(shape) == 1 else reshaped(each, shape, flat) for each, shape in pairs]
 
 
+@own_code()
 def cross_entropy(target: Any, probabilities: Any, weights: Any) -> Any | None:
     """Return the mean over the rows of a softmax, or None if it is not so plain a one."""
-    logits = getattr(probabilities, private.LOGITS, None)
+    logits = getattr(probabilities, private.mask_and_logits_names()[1], None)
     if logits is None or logits.shape.rank != 2 or not _are_plain([target, logits, probabilities]):
         return None
 
@@ -62,7 +65,7 @@ def cross_entropy(target: Any, probabilities: Any, weights: Any) -> Any | None:
     return tf.reduce_sum(rows if weights is None else rows * weights, 0) * (1 / rows.shape[0])
 
 
-def _call(inline: bool, layer: Any, *arguments: Any, **options: Any) -> Any:
+def _shortcut(inline: bool, layer: Any, arguments: Any) -> Any | None:
     kind, inputs = type(layer), keras.tree.flatten(arguments)
     if kind in (_layers.Dense, _layers.Add, _layers.Activation) and _is_plain(layer, inputs):
         if kind is _layers.Activation:
@@ -73,7 +76,7 @@ def _call(inline: bool, layer: Any, *arguments: Any, **options: Any) -> Any:
             if layer.use_bias:
                 kernel, bias = layer.kernel.value, layer.bias.value
                 return _activated(layer.activation, _affine(inputs[0], kernel, bias, inline))
-    return layer(*arguments, **options)
+    return None
 
 
 def _is_plain(layer: keras.Layer, inputs: list[Any]) -> bool:
@@ -86,15 +89,17 @@ def _is_plain(layer: keras.Layer, inputs: list[Any]) -> bool:
 
 
 def _are_plain(tensors: list[Any]) -> bool:
+    mask, _ = private.mask_and_logits_names()
     return all(
         tf.is_symbolic_tensor(each)
         and each.dtype == tf.float32
         and each.shape.is_fully_defined()
-        and getattr(each, private.MASK, None) is None
+        and getattr(each, mask, None) is None
         for each in tensors
     )
 
 
+@own_code()
 def _op(kind: str, *inputs: Any, options: Any = _FLOAT, gradient: Any = None) -> Any:
     return private.make_op(kind, [*map(tf.convert_to_tensor, inputs)], options, gradient)
 
@@ -110,9 +115,7 @@ def _affine(rows: Any, kernel: Any, bias: Any, inline: bool) -> Any:
         return [*of_product(op, upstream), _op("BiasAddGrad", upstream)]
 
     if inline:  # on other threads or devices, the two ops are as fast
-        return _op(
-            private.MATMUL_WITH_BIAS, rows, kernel, bias, options=_WITH_BIAS, gradient=of_both
-        )
+        return private.matmul_with_bias([rows, kernel, bias], _WITH_BIAS, of_both)
     product = _op("MatMul", rows, kernel, options=_PLAIN, gradient=of_product)
     return _op(
         "BiasAdd",
@@ -138,7 +141,7 @@ def _sigmoid(x: Any) -> Any:
     y = _op(
         "Sigmoid", x, gradient=lambda op, upstream: [_op("SigmoidGrad", op.outputs[0], upstream)]
     )
-    setattr(y, private.LOGITS, x)
+    setattr(y, private.mask_and_logits_names()[1], x)
     return y
 
 
@@ -161,4 +164,7 @@ _DIRECT: dict[Any, Callable[[Any], Any]] = {
 
 
 def _activated(activation: Any, x: Any) -> Any:
-    return _DIRECT.get(activation, activation)(x)
+    if activation in _DIRECT:
+        return _DIRECT[activation](x)
+    with CHOSEN(""):  # it may refuse a shape, as glu does an odd width
+        return activation(x)

@@ -16,7 +16,7 @@ class IsolatedRandomState:
     """While entered, global random state follows `seed`, and Keras's state starts fresh.
 
     It can be entered again and again, and goes on where it left off. Random state belongs to
-    the process, so only one thread is inside a sandbox at a time: stay for as short as you can.
+    the process, so only one thread is inside at a time: stay for as short as you can.
     """
 
     def __init__(self, *seed: int) -> None:
@@ -27,11 +27,14 @@ class IsolatedRandomState:
         self._tensorflow: private.TensorFlowSeed = (self._seed, random.Random(mixed))
         self.seed_generator = keras.random.SeedGenerator(mixed // 2, name="trial_seeds")
         self._floatx = "float32"
-        self._keras: dict[str, Any] = {private.SEED_GENERATOR: self.seed_generator}
+        self._keras: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
+        with _LOCK:
+            private.check_swaps()
         _LOCK.acquire()
         self._swap()
+        private.use_seed_generator(self.seed_generator)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -59,7 +62,4 @@ class IsolatedRandomState:
         self._tensorflow = private.swap_tensorflow_seed(self._tensorflow)
         floatx, self._floatx = self._floatx, keras.config.floatx()
         keras.config.set_floatx(floatx)
-        live = private.keras_state()
-        incoming, self._keras = self._keras, dict(live)
-        live.clear()
-        live.update(incoming)
+        self._keras = private.swap_keras_state(self._keras)

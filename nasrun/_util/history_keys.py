@@ -126,16 +126,9 @@ class HistoryKeys:
         self._any_output, self._validates = any_output, validates
 
     def find(self, name: str, asker: str) -> HistoryKey:
-        """Return the record that any spelling of `name` means. `asker` starts the error."""
+        """Return the key that any spelling of `name` means. `asker` starts the error."""
         wanted = _OUTPUT_PREFIX.sub(r"\1", name) if self._any_output else name
-        prefix = _prefix(wanted)
-        metric = canonical(wanted.removeprefix(prefix))
-        siblings = [key for key in self._keys if _prefix(key.name) == prefix]
-        matches = (
-            [key for key in self._keys if key.name == wanted]
-            or [key for key in siblings if key.metric == metric]
-            or [key for key in siblings if {key.metric, metric} <= _ACCURACIES]
-        )
+        matches = _matches(wanted, self._keys)
         if len(matches) == 1 or (matches and self._any_output):
             return matches[0]
         known = [key.name for key in matches or self._keys]
@@ -143,6 +136,22 @@ class HistoryKeys:
         if name.startswith("val_") and not self._validates:
             reason = "needs a validation set, and the loader returned none"
         raise ConfigError(f"{asker} {name!r}, which {reason}. {suggest(name, known, 'Recorded')}")
+
+
+def find_recorded(name: str, recorded: Sequence[str]) -> str | None:
+    """Return which of a stored history's names any spelling of `name` means, if one does."""
+    keys = [HistoryKey(each, canonical(_PREFIX.sub("", each))) for each in recorded]
+    return next((key.name for key in _matches(name, keys)), None)
+
+
+def _matches(name: str, keys: Sequence[HistoryKey]) -> list[HistoryKey]:
+    metric = canonical(_PREFIX.sub("", name))
+    siblings = [key for key in keys if _prefix(key.name) == _prefix(name)]
+    return (
+        [key for key in keys if key.name == name]
+        or [key for key in siblings if key.metric == metric]
+        or [key for key in siblings if {key.metric, metric} <= _ACCURACIES]
+    )
 
 
 def _prefix(name: str) -> str:

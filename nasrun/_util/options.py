@@ -1,19 +1,28 @@
-"""The shared ways to write a setting: by name with options, and once or for each output."""
+"""The one way to write a choice: a name, or `{"name": ..., **options}`."""
 
-from collections.abc import Mapping
+import pkgutil
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from nasrun._util.history_keys import output_name
-from nasrun.config import import_if_dotted
-from nasrun.errors import ConfigError, suggest
+from nasrun.errors import ConfigError, describe, suggest
 
 
-def name_and_options(spec: Any, what: str) -> tuple[Any, dict[str, Any]]:
-    """Split `name` or `{"name": name, **options}`. A dotted name is imported."""
-    options = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+def import_if_dotted(value: Any) -> Any:
+    """Return the object that a name such as `package.module.function` means, else `value`."""
+    if not isinstance(value, str) or not ("." in value or ":" in value):
+        return value
+    try:
+        return pkgutil.resolve_name(value)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"Cannot import {value!r}. {describe(error)}") from error
+
+
+def name_and_options(choice: Any, what: str) -> tuple[Any, dict[str, Any]]:
+    """Split a choice. A dotted name is imported."""
+    options = dict(choice) if isinstance(choice, Mapping) else {"name": choice}
     name = import_if_dotted(options.pop("name", None))
     if name is None:
-        raise ConfigError(f"The {what} needs a 'name'. Received: {spec!r}.")
+        raise ConfigError(f"The {what} needs a 'name'. Received: {choice!r}.")
     if isinstance(name, str) and name.startswith("tfp_"):
         raise ConfigError(
             f"The {what} {name!r} is left out of nasrun, like all tfp_* names. Pass a function "
@@ -22,22 +31,15 @@ def name_and_options(spec: Any, what: str) -> tuple[Any, dict[str, Any]]:
     return name, options
 
 
-def is_keyed_by_output(setting: Any) -> bool:
-    """Return whether a setting is a dict like `{"output_0": ...}`."""
-    return isinstance(setting, Mapping) and any(str(key).startswith("output") for key in setting)
+def choose(table: Mapping[str, Any], name: Any, what: str, key: str | None = None) -> Any:
+    """Return the entry of a name, which the table may know by another spelling, `key`."""
+    key = key or str(name)
+    if key not in table:
+        raise ConfigError(f"There is no {what} {name!r}. {suggest(name, table)}")
+    return table[key]
 
 
-def by_output(setting: Mapping[str, Any], outputs: int, what: str) -> list[Any]:
-    """Return a dict's value for each output, and None where it has none."""
-    names = [output_name(index) for index in range(outputs)]
-    for key in setting:
-        if key not in names:
-            raise ConfigError(f"{what} names {key!r}, which is no output. {suggest(key, names)}")
-    return [setting.get(name) for name in names]
-
-
-def keyed_by_output(setting: Any) -> Any:
-    """Return a list with a value for each output as a dict, and anything else as it is."""
-    if isinstance(setting, list | tuple):
-        return {output_name(index): value for index, value in enumerate(setting)}
-    return setting
+def refuse_unknown_options(owner: str, given: Iterable[Any], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise ConfigError(f"{owner} has no option {name!r}. {suggest(name, known)}")

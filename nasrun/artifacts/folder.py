@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nasrun._util.description import as_data, differences
+from nasrun._util.description import as_data
 from nasrun.artifacts.files import (
     PARTIAL,
     claim_next,
@@ -17,21 +17,17 @@ from nasrun.artifacts.files import (
     write_json,
 )
 from nasrun.artifacts.result_files import HISTORY, RESULT, TRIALS
-from nasrun.config import Config
-from nasrun.edits import describe_edits, digest_code, to_record
-from nasrun.errors import ConfigError, DataError
+from nasrun.artifacts.resume import changed_facts, refuse
+from nasrun.config import Config, decisive_settings
+from nasrun.errors import ConfigError
 
 CONFIG, CHECKPOINT = "config.json", "checkpoint.npz"
 
-# These may change when a trial is resumed. The scaled values and the seed are compared instead.
-_FREE_KEYS = {
-    *("job_id", "log_dir", "resume", "limits", "verbose"),
-    *("searched", "seed", "arch_seq", "strategy"),
-}
-_FREE_HYPERPARAMETERS = {
-    *("num_epochs", "num_steps", "verbose", "replicas", "batch_size", "learning_rate"),
+# The budget may grow. For the others, the scaled values, the seed and the indices are compared.
+_MAY_CHANGE = (
+    *("num_epochs", "num_steps", "seed", "arch_seq", "replicas", "batch_size", "learning_rate"),
     *("lsr_batch_size", "lsr_learning_rate", "warmup_lr", "warmup_epochs"),
-}
+)
 
 
 class TrialFolder:
@@ -42,38 +38,35 @@ class TrialFolder:
     """
 
     def __init__(self, path: Path | None, config: Config) -> None:
-        self.path = path
+        self.path, self._config = path, config
         self.stored = read_json(path / CONFIG) if path and (path / CONFIG).exists() else {}
-        given = config.model_dump(by_alias=True, exclude_defaults=True)
-        code = to_record(self.stored, digest_code(config)) if path else None
-        self._record: dict[str, Any] = {"config": given, "code": code}
-        self._from_best = config.resume == "best"
-        self._epochs = config.hyperparameters.most_epochs
+        self._record: dict[str, Any] = {}
 
     def declare(self, **facts: Any) -> None:
-        """Record facts about the trial, after checking them against an earlier attempt's."""
+        """Record facts about the trial. A resumed one's are checked, and wait for `write`."""
         if self.path is None:
             return
-        self._record = strict(as_data(self._record | facts))
-        if self.stored:
-            self._check_resumable(self.path)
-        if self._record.keys() >= self.stored.keys():
+        given = self._config.model_dump(by_alias=True, exclude_defaults=True)
+        self._record = strict(as_data({"config": given} | self._record | facts))
+        if not self.stored:
+            self.write()
+            return
+        changes = changed_facts(self._decisive(self.stored), self._decisive(self._record))
+        history, epochs = self.path / HISTORY, self._config.hyperparameters.most_epochs
+        trained = len(history.read_bytes().splitlines()) - 1 if history.exists() else 0
+        if epochs < trained:
+            changes.append(f"num_epochs is {epochs}, but {trained} epochs are trained.")
+        refuse(str(self.path), changes)
+
+    def write(self) -> None:
+        if self.path:
             write_json(self.path / CONFIG, self._record)
 
-    def _check_resumable(self, path: Path) -> None:
-        shared = [key for key in self._record if key in self.stored and key != "code"]
-        old, new = (_essentials(each, shared) for each in (self.stored, self._record))
-        for each in (old, new) if self._from_best else ():  # or it would only repeat itself
-            each["scaled"] = each["hyperparameters"]["lr_schedule"] = None
-        changes = list(differences(old, new)) or describe_edits(
-            self.stored, self._record["code"], CONFIG
-        )
-        history = path / HISTORY
-        trained = len(history.read_bytes().splitlines()) - 1 if history.exists() else 0
-        if self._epochs < trained:
-            changes.append(f"num_epochs is {self._epochs}, but {trained} epochs are trained.")
-        if changes:
-            raise ConfigError(f"Cannot resume {path}, because {' '.join(changes)}")
+    def _decisive(self, record: dict[str, Any]) -> dict[str, Any]:
+        # From its best epoch, a trial with the same rates would only repeat itself.
+        rates = ("lr_schedule", "scaled") if self._config.resume == "best" else ()
+        facts = {key: value for key, value in record.items() if key not in rates}
+        return facts | {"config": decisive_settings(record["config"], *_MAY_CHANGE, *rates)}
 
 
 @contextlib.contextmanager
@@ -91,13 +84,18 @@ def open_folder(config: Config) -> Iterator[TrialFolder]:
     try:
         remove_partial_files(path)
         yield TrialFolder(path, config)
-    except (ConfigError, DataError):
-        # Nothing was trained, so the corrected config should find its job_id free.
-        if is_new and not any((path / name).exists() for name in (CHECKPOINT, HISTORY, RESULT)):
-            shutil.rmtree(path, ignore_errors=True)
+    except Exception:
+        if is_new:
+            remove_if_untrained(path)
         raise
     finally:
         lock.release()
+
+
+def remove_if_untrained(path: Path) -> None:
+    """Free a job_id for the next attempt, unless something would be lost."""
+    if not any((path / name).exists() for name in (CHECKPOINT, HISTORY, RESULT)):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def remove_partial_files(path: Path) -> None:
@@ -130,10 +128,3 @@ def _claim(trials: Path, config: Config) -> tuple[Path, bool]:
             ) from None
         return trials / name, False
     return trials / name, True
-
-
-def _essentials(record: dict[str, Any], keys: list[str]) -> dict[str, Any]:
-    config = {key: value for key, value in record["config"].items() if key not in _FREE_KEYS}
-    given = config.get("hyperparameters", {})
-    config["hyperparameters"] = {key: given[key] for key in given.keys() - _FREE_HYPERPARAMETERS}
-    return config | {key: record[key] for key in keys if key != "config"}

@@ -42,7 +42,7 @@ def write_result(directory: Path, result: Result) -> None:
         if field.name != "directory"
     }
     record["finished"] = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    record["versions"] = _versions()
+    record["versions"] = library_versions()
     if (directory / RESULT).exists():
         previous = read_json(directory / RESULT)
         record["earlier"] = [*previous.pop("earlier", []), previous]
@@ -83,7 +83,7 @@ def as_text(cell: str) -> str:
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     versions = {
         "python": platform.python_version(),
     }

@@ -13,7 +13,7 @@ from ConfigSpace.hyperparameters import Hyperparameter
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from nasrun._tf.startup import import_quietly
+from nasrun._tf.startup import import_tensorflow
 from nasrun._util.text import read_text
 from nasrun._util.trees import map_leaves
 from nasrun.config import Config
@@ -122,7 +122,7 @@ def _short_form(name: str, value: Any) -> Any:
 
 def _from_script(path: Path) -> Problem:
     _let_imports_find(path)
-    import_quietly("tensorflow")  # before the script does, noisily
+    import_tensorflow()  # before the script does, noisily
     try:
         names = runpy.run_path(str(path), run_name="problem_script")
     except NasrunError:

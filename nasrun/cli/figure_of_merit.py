@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nasrun.components.spec import Recipe
+from nasrun.components.spec import resolve
 from nasrun.config import Config
 from nasrun.result import Result
 
@@ -12,8 +12,8 @@ class FigureOfMerit:
     """Finds a name in a trial's history. A misspelt one is refused before any training."""
 
     def __init__(self, config: dict[str, Any], name: str) -> None:
-        self._recipe, self._name = Recipe(Config.parse(config)), name
-        self._mode = self._recipe.keys(None).find(name, "--fom is").mode
+        self._spec, self._name = resolve(Config.parse(config)), name
+        self._mode = self._spec.history_keys(None).find(name, "--fom is").mode
 
     def of(self, result: Result) -> float:
         """Return its value in the epoch that earned the objective. A failure gets the worst."""
@@ -22,5 +22,5 @@ class FigureOfMerit:
         outputs = 1
         while f"output_{outputs}_loss" in result.history:
             outputs += 1
-        values = result.history[self._recipe.keys(outputs).find(self._name, "--fom is").name]
+        values = result.history[self._spec.history_keys(outputs).find(self._name, "--fom is").name]
         return values[result.best_epoch - 1] if isinstance(values, list) else values

@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs, so that `--help` answers at once."""
 
+import atexit
 import contextlib
+import gc
 import json
 import sys
 import tempfile
@@ -10,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nasrun._tf.startup import import_quietly
+from nasrun._tf.startup import import_tensorflow
 from nasrun.errors import ConfigError, DataError, NasrunError
 
 app = typer.Typer(
@@ -74,9 +76,10 @@ def run(
             flags += [f"--fom={fom}"] * bool(fom) + ["--json"] * as_json + ["--resume"] * resume
             command = [sys.executable, "-m", "nasrun", "run", str(config.absolute()), *flags]
             raise typer.Exit(launch(command, processes))
-        evaluate = import_quietly("nasrun.evaluation").evaluate
+        import_tensorflow()
         from nasrun.cli.figure_of_merit import FigureOfMerit
         from nasrun.distribution.multi_worker import choose_ranks
+        from nasrun.evaluation import evaluate
 
         figure = FigureOfMerit(settings, fom) if fom else None
         with contextlib.redirect_stdout(sys.stderr):  # what users' code prints is not the answer
@@ -163,7 +166,6 @@ def search(
             raise ConfigError("The options for reading a table need its --target.")
         elsewhere = ["log_dir=null"] if out else []  # so that its variables need not be set
         declared = with_overrides(table or read_problem(problem, elsewhere), overrides or [])
-        import_quietly("tensorflow")
         found = searching.search(
             declared,
             trials,
@@ -195,9 +197,11 @@ def predict(
 ) -> None:
     """Print a prediction for each row of a table, as CSV. Columns are matched by name."""
     with _reporting_errors():
-        from nasrun.cli.predictions import as_csv
+        import_tensorflow()
+        from nasrun.cli.output import as_csv
+        from nasrun.inference.stored_model import load_model
 
-        model = import_quietly("nasrun.artifacts.model_files").load_model(directory)
+        model = load_model(directory)
         predictions = model.predict(table, decimal=decimal, day_first=day_first)
         sys.stdout.write(as_csv(model.target_names, predictions))
 
@@ -211,8 +215,19 @@ def report(directory: Annotated[Path, typer.Argument(help="The folder of a searc
         print(write_report(directory))
 
 
+@app.command()
+def check() -> None:
+    """Train small networks with nasrun and with Keras's fit, and compare results and speed."""
+    with _reporting_errors():
+        import_tensorflow()
+        from nasrun.cli.check import check_installation
+
+        check_installation()
+
+
 @contextlib.contextmanager
 def _reporting_errors() -> Iterator[None]:
+    atexit.register(gc.freeze)  # or the exit would take seconds to collect TensorFlow's objects
     try:
         yield
     except NasrunError as error:

@@ -1,10 +1,10 @@
-"""What the commands say when a trial or a search has ended."""
+"""What the commands print."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nasrun.artifacts.files import write_text
-from nasrun.artifacts.result_files import NOTES
+from nasrun.artifacts.result_files import NOTES, as_text
 from nasrun.result import Result, series_of
 
 if TYPE_CHECKING:
@@ -47,6 +47,19 @@ def report_test(table: "TableProblem", found: "SearchResult") -> str:
     write_text(found.directory / NOTES, "\n".join([verdict, *table.notes, ""]))
     write_report(found.directory)
     return verdict
+
+
+def as_csv(names: list[str], predictions: Any) -> str:
+    """Return a column for each target, or numbered ones for a wide one, safe in a spreadsheet."""
+    import pandas as pd
+
+    frames = []
+    for name, values in zip(names, predictions if len(names) > 1 else [predictions], strict=True):
+        frame = pd.DataFrame(values.reshape(len(values), -1))
+        columns = [name] if frame.shape[1] == 1 else [f"{name}_{column}" for column in frame]
+        frame = frame.map(as_text) if values.dtype.kind == "U" else frame
+        frames.append(frame.set_axis([*map(as_text, columns)], axis=1))
+    return pd.concat(frames, axis=1).to_csv(index=False, lineterminator="\n", float_format="%.9g")
 
 
 def _listed(values: dict[str, float]) -> str:

@@ -1,9 +1,10 @@
-"""From a config's `callbacks` to fresh, checked Keras callbacks."""
+"""From a config's `callbacks` to factories of Keras callbacks."""
 
 import copy
 import inspect
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -11,16 +12,18 @@ from keras.callbacks import Callback
 
 from nasrun import callbacks as own_callbacks
 from nasrun._util.history_keys import TOTALS, HistoryKeys
-from nasrun._util.signatures import HyperparameterBinder, keyword_parameters, name_of
+from nasrun._util.options import choose, import_if_dotted, refuse_unknown_options
+from nasrun._util.signatures import keyword_parameters, name_of
+from nasrun.components.binding import Bound, HyperparameterBinder, Place
 from nasrun.components.file_callbacks import ModelCheckpoint
-from nasrun.config import PATIENCE, Hyperparameters, import_if_dotted
+from nasrun.config import PATIENCE, Hyperparameters
 from nasrun.errors import ConfigError, describe, suggest
 from nasrun.objective import Objective, RecordedObjective
-from nasrun.rates import RatePlan
 
 PATIENT = (keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
 """The callbacks that count patience."""
 
+_GIVE_ITS_CLASS = "Give its class and options instead: {MyCallback: {'option': value}}."
 _KERAS_NAMES = (
     *("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler"),
     *("TerminateOnNaN", "SwapEMAWeights", "LambdaCallback", "CSVLogger"),
@@ -44,32 +47,48 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def make_callbacks(settings: Hyperparameters, keywords: HyperparameterBinder) -> list[Callback]:
-    """Return a new object for each callback, so that nothing carries over between trials."""
-    declared = list(_declarations(settings.callbacks))
-    names = [name for name, _, _ in declared]
-    for name in settings.patience:
+@dataclass(frozen=True)
+class CallbackFactory:
+    """Makes a new object each time, so that nothing carries over between trials."""
+
+    name: str
+    make: Bound
+    patience: int | None
+
+    def __call__(self) -> Callback:
+        with self.make.blame(f"Cannot make the callback {self.name}."):
+            callback = self.make.call()
+        if not isinstance(callback, Callback):
+            raise ConfigError(f"{self.name} is not a keras.callbacks.Callback.")
+        if type(callback) is keras.callbacks.ModelCheckpoint:
+            callback = ModelCheckpoint.like(callback)
+        if type(callback) is keras.callbacks.TerminateOnNaN and not callback.raise_error:
+            callback.needs_batch_hooks = False  # the loop stops on such a loss by itself
+        if self.patience is not None:
+            if not hasattr(callback, "patience"):
+                raise ConfigError(
+                    f"{PATIENCE}{self.name} is set, but that callback has no patience."
+                )
+            callback.patience = self.patience
+        return callback
+
+
+def resolve_callbacks(
+    settings: Hyperparameters, binder: HyperparameterBinder
+) -> list[CallbackFactory]:
+    declared = list(_declarations(settings.callbacks, ("hyperparameters", "callbacks")))
+    names = [name for name, *_ in declared]
+    for name, patience in settings.patience.items():
         if name not in names:
             raise ConfigError(
                 f"{PATIENCE}{name} is set, but there is no such callback in 'callbacks'. "
                 + suggest(name, names, "Declared")
             )
-    return [
-        _make(name, given, options, settings.patience.get(name), keywords)
-        for name, given, options in declared
-    ]
-
-
-def split_off_warmup(
-    callbacks: list[Callback], settings: Hyperparameters
-) -> tuple[list[Callback], RatePlan | None]:
-    """Take out a warmup callback. The loop follows its plan, with no hook at every step."""
-    warmups = [
-        each for each in callbacks if isinstance(each, own_callbacks.LearningRateWarmupCallback)
-    ]
-    if len(warmups) + settings.warms_up > 1:
-        raise ConfigError("There are two warmups. Use warmup_lr or one LearningRateWarmupCallback.")
-    return [each for each in callbacks if each not in warmups], warmups[0].plan if warmups else None
+        is_whole = isinstance(patience, int | float) and patience >= 0 and not patience % 1
+        if patience is not None and not is_whole:
+            raise ConfigError(f"{PATIENCE}{name} is a whole number. Received: {patience!r}.")
+    patiences = {name: int(each) for name, each in settings.patience.items() if each is not None}
+    return [_factory(*each, patiences.get(each[0]), binder) for each in declared]
 
 
 def resolve_monitor(callback: Callback, keys: HistoryKeys, objective: Objective) -> dict[str, str]:
@@ -94,78 +113,62 @@ def resolve_monitor(callback: Callback, keys: HistoryKeys, objective: Objective)
     return {"monitor": key.name, "mode": mode}
 
 
-def _declarations(declared: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-    """Yield each callback's name, its class or object, and its options."""
+def _declarations(declared: Any, place: Place) -> Iterator[tuple[str, Any, dict[str, Any], Place]]:
+    """Yield each callback's name, its class or object, its options, and its place."""
     if isinstance(declared, list | tuple):
-        for item in declared:
-            yield from _declarations(item)
+        for index, item in enumerate(declared):
+            yield from _declarations(item, (*place, index))
     elif isinstance(declared, Mapping):
         for key, value in declared.items():
             if isinstance(value, Callback) or inspect.isclass(value):
-                yield str(key), value, {}
+                yield str(key), value, {}, (*place, key)
             elif value is None or isinstance(value, Mapping):
                 given = _look_up(key)
-                yield name_of(given), given, dict(value or {})
+                yield name_of(given), given, dict(value or {}), (*place, key)
             else:
                 raise ConfigError(f"The options of the callback {key!r} are no dict: {value!r}.")
     elif declared is not None:
         given = _look_up(declared)
-        yield name_of(given), given, {}
+        yield name_of(given), given, {}, place
 
 
 def _look_up(given: Any) -> Any:
     given = import_if_dotted(given)
-    if isinstance(given, str) and given not in _CLASSES:
-        raise ConfigError(f"There is no callback {given!r}. {suggest(given, _CLASSES)}")
     if not isinstance(given, str | Callback) and not callable(given):
         raise ConfigError(f"A callback is a name, or a Keras callback or its class: {given!r}.")
-    return _CLASSES[given] if isinstance(given, str) else given
+    return choose(_CLASSES, given, "callback") if isinstance(given, str) else given
 
 
-def _make(
-    name: str, given: Any, options: dict[str, Any], patience: Any, keywords: HyperparameterBinder
-) -> Callback:
+def _factory(
+    name: str,
+    given: Any,
+    options: dict[str, Any],
+    place: Place,
+    patience: int | None,
+    binder: HyperparameterBinder,
+) -> CallbackFactory:
     if isinstance(given, Callback):
-        callback = _copy(given, options)
-    else:
-        if patience is not None and "patience" in keyword_parameters(given):
-            options = options | {"patience": patience}
-        if options.get("mode", "auto") not in ("auto", "min", "max") and given in PATIENT:
+        if options:
+            raise ConfigError(f"{name} is already made, so it takes no options. {_GIVE_ITS_CLASS}")
+        return CallbackFactory(name, Bound(lambda: _copy(given), binder.blame(place)), patience)
+    if patience is not None and "patience" in keyword_parameters(given):
+        options["patience"] = patience
+    if given in PATIENT:  # Keras would take any option, and only warn of an unknown mode
+        refuse_unknown_options(name, options, keyword_parameters(given))
+        if options.get("mode", "auto") not in ("auto", "min", "max"):
             raise ConfigError(f"{name}'s mode is 'min' or 'max'. Received: {options['mode']!r}.")
-        if given in PATIENT and (odd := sorted(options.keys() - keyword_parameters(given).keys())):
-            known = suggest(odd[0], keyword_parameters(given))
-            raise ConfigError(f"{name} has no option {odd[0]!r}. {known}")
-        if "schedule" in options and given is keras.callbacks.LearningRateScheduler:
-            options = options | {"schedule": import_if_dotted(options["schedule"])}
-        defaults = _DEFAULTS.get(name, {}) if given is _CLASSES.get(name) else {}
-        try:
-            callback = given(**keywords.bind(given, options, defaults=defaults))
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"Cannot make the callback {name}. {describe(error)}") from error
-    if not isinstance(callback, Callback):
-        raise ConfigError(f"{name} is not a keras.callbacks.Callback.")
-    if type(callback) is keras.callbacks.ModelCheckpoint:
-        callback = ModelCheckpoint.like(callback)
-    if type(callback) is keras.callbacks.TerminateOnNaN and not callback.raise_error:
-        callback.needs_batch_hooks = False  # the loop stops on such a loss by itself
-    if patience is not None:
-        if not isinstance(patience, int | float) or patience < 0 or patience % 1:
-            raise ConfigError(f"{PATIENCE}{name} is a whole number. Received: {patience!r}.")
-        if not hasattr(callback, "patience"):
-            raise ConfigError(f"{PATIENCE}{name} is set, but that callback has no patience.")
-        callback.patience = int(patience)
-    return callback
+    if "schedule" in options and given is keras.callbacks.LearningRateScheduler:
+        options["schedule"] = import_if_dotted(options["schedule"])
+    defaults = _DEFAULTS.get(name) if given is _CLASSES.get(name) else None
+    return CallbackFactory(name, binder.bind(given, options, place, defaults=defaults), patience)
 
 
-def _copy(callback: Callback, options: dict[str, Any]) -> Callback:
-    advice = "Give its class and options instead: {MyCallback: {'option': value}}."
-    if options:
-        raise ConfigError(f"{name_of(callback)} is already made, so it takes no options. {advice}")
+def _copy(callback: Callback) -> Callback:
     try:
         # The model of an earlier `fit` is not part of the callback.
         return copy.deepcopy(callback, {id(getattr(callback, "model", None)): None})
     except Exception as error:
         raise ConfigError(
-            f"Each trial needs its own {name_of(callback)}, but it cannot be copied. {advice} "
-            + describe(error)
+            f"Each trial needs its own {name_of(callback)}, but it cannot be copied. "
+            f"{_GIVE_ITS_CLASS} {describe(error)}"
         ) from error

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 from keras.callbacks import Callback
 
+from nasrun._tf.private import uncompiled
 from nasrun.artifacts.files import PARTIAL, write_text
-from nasrun.artifacts.model_files import uncompiled
 from nasrun.artifacts.result_files import HISTORY
 from nasrun.errors import ConfigError
 

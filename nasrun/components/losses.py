@@ -7,13 +7,14 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from nasrun._tf import direct_ops
 from nasrun._util.history_keys import canonical
-from nasrun._util.options import name_and_options
-from nasrun._util.signatures import HyperparameterBinder, keyword_parameters, name_of
+from nasrun._util.options import choose, name_and_options
+from nasrun._util.signatures import keyword_parameters, name_of
 from nasrun.components.accumulators import DICE_SMOOTHING, soft_dice
+from nasrun.components.binding import Bound, HyperparameterBinder, Place
 from nasrun.data.targets import Labels
-from nasrun.errors import ConfigError, describe, suggest
+from nasrun.errors import ConfigError
+from nasrun.failures import Blame
 
 
 class SoftDice(keras.losses.Loss):
@@ -45,6 +46,7 @@ class Loss:
     """A Keras loss, and what it is. `kind` is its Keras name, or empty for a user's own."""
 
     function: keras.losses.Loss
+    blame: Blame
     kind: str = ""
     declared_sparse: bool = False
 
@@ -96,26 +98,21 @@ class Loss:
 
     def __call__(self, target: Any, predicted: Any, weights: Any) -> Any:
         """Return the loss of a batch. `weights` has one value a row or a position, or is None."""
-        if self._is_plain_cross_entropy:
-            if (loss := direct_ops.cross_entropy(target, predicted, weights)) is not None:
-                return loss
         if self.kind == "categorical_generalized_cross_entropy":
             target = tf.argmax(target, axis=-1)
-        try:
+        with self.blame(
+            f"The loss {self.function.name!r} fails on targets of shape {target.shape} and "
+            f"predictions of shape {predicted.shape}."
+        ):
             if weights is not None:
                 missing = self._rank(target, predicted) - weights.shape.rank
                 if missing < 0:
                     raise ValueError("It gives one number a row, so positions cannot be weighted.")
                 weights = weights[(..., *[None] * missing)] if missing else weights
             return self.function(target, predicted, weights)
-        except Exception as error:
-            raise ConfigError(
-                f"The loss {self.function.name!r} fails on targets of shape {target.shape} and "
-                f"predictions of shape {predicted.shape}. {describe(error)}"
-            ) from error
 
     @property
-    def _is_plain_cross_entropy(self) -> bool:
+    def is_plain_cross_entropy(self) -> bool:
         if self.kind != "categorical_crossentropy" or not self.is_mean_of_rows:
             return False
         options = self.function.get_config()
@@ -130,69 +127,81 @@ class Loss:
         return rank
 
 
-def resolve_loss(spec: Any, label_smoothing: float | None, keywords: HyperparameterBinder) -> Loss:
-    """Return the loss that a config names."""
-    given, options = name_and_options(spec, "loss")
+@dataclass(frozen=True)
+class LossFactory:
+    """Makes a fresh `Loss`."""
+
+    make: Bound
+    name: str
+    kind: str = ""
+    declared_sparse: bool = False
+
+    def __call__(self) -> Loss:
+        with self.make.blame(f"Cannot make the loss {self.name}."):
+            function = self.make.call()
+            if not isinstance(function, keras.Loss):
+                function = _FunctionLoss(function)
+        if function.reduction in (None, "none"):
+            raise ConfigError(f"The loss {function.name!r} has no reduction. Use the default.")
+        return Loss(function, self.make.blame, self.kind, self.declared_sparse)
+
+
+def resolve_loss(
+    choice: Any, place: Place, label_smoothing: float | None, binder: HyperparameterBinder
+) -> LossFactory:
+    """Return the factory of the loss that a config names."""
+    given, options = name_and_options(choice, "loss")
     if inspect.isfunction(given) and getattr(keras.losses, name_of(given), None) is given:
         given = name_of(given)
     if isinstance(given, str):
         name = "categorical_crossentropy" if given in ("crossentropy", "ce") else canonical(given)
-        if name.lower() not in _CLASSES:
-            raise ConfigError(f"There is no loss {given!r}. {suggest(given, _CLASSES)}")
-        given = _CLASSES[name.lower()]
+        given = choose(_CLASSES, given, "loss", name.lower())
     elif type(given) in _NAMES:
         config = given.get_config()
         config.pop("fn", None)
         given, options = type(given), config | options
-    try:
-        if inspect.isclass(given) and given in _NAMES:
-            loss = _keras_loss(_NAMES[given], options, label_smoothing, keywords)
-        else:
-            loss = Loss(_own_loss(given, options, keywords))
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"Cannot make the loss {name_of(given)}. {describe(error)}") from error
-    if loss.function.reduction in (None, "none"):
-        raise ConfigError(f"The loss {loss.function.name!r} has no reduction. Use the default.")
-    return loss
-
-
-def _keras_loss(
-    kind: str,
-    options: dict[str, Any],
-    label_smoothing: float | None,
-    keywords: HyperparameterBinder,
-) -> Loss:
+    if not (inspect.isclass(given) and given in _NAMES):
+        return LossFactory(_own_loss(given, options, place, binder), name_of(given))
     # Labels are made one-hot, so that integer and one-hot labels give the very same result.
-    declared_sparse = kind.startswith("sparse_")
-    kind = kind.removeprefix("sparse_")
-    if declared_sparse and options.pop("ignore_class", None) is not None:
+    is_sparse, kind = _NAMES[given].startswith("sparse_"), _NAMES[given].removeprefix("sparse_")
+    if is_sparse and options.pop("ignore_class", None) is not None:
         raise ConfigError("ignore_class is not supported. Give that class a class weight of 0.")
     if label_smoothing is not None and "entropy" in kind:
         if "label_smoothing" in keyword_parameters(_CLASSES[kind]):
-            options = options | {"label_smoothing": label_smoothing}
+            options["label_smoothing"] = label_smoothing
         elif label_smoothing:
             raise ConfigError(f"The loss {kind!r} cannot smooth labels.")
-    return Loss(_CLASSES[kind](**keywords.bind(_CLASSES[kind], options)), kind, declared_sparse)
+    return LossFactory(binder.bind(_CLASSES[kind], options, place), name_of(given), kind, is_sparse)
+
+
+def options_of_every_loss() -> set[str]:
+    return {name for cls in _NAMES for name in keyword_parameters(cls)}
 
 
 def _own_loss(
-    given: Any, options: dict[str, Any], keywords: HyperparameterBinder
-) -> keras.losses.Loss:
+    given: Any, options: dict[str, Any], place: Place, binder: HyperparameterBinder
+) -> Bound:
     if inspect.isclass(given):
-        given, options = given(**keywords.bind(given, options)), {}
-    if isinstance(given, keras.losses.Loss):
+        return binder.bind(given, options, place)
+    if isinstance(given, keras.Loss):
         if options:
-            raise ValueError(f"It is already made, so it cannot take {options}. Give its class.")
-        return given
+            raise ConfigError(
+                f"The loss {given.name!r} is already made, so it cannot take {options}. "
+                "Give its class."
+            )
+        return Bound(lambda: given, binder.blame(place))
     if not callable(given):
-        raise TypeError(f"Expected a name or a function of (y_true, y_pred). Received: {given!r}.")
-    return _FunctionLoss(given, keywords.bind(given, options, positional=2))
+        raise ConfigError(
+            f"A loss is a name or a function of (y_true, y_pred). Received: {given!r}."
+        )
+    function, blame = binder.bind(given, options, place, positional=2)
+    return Bound(lambda: function, blame)
 
 
 class _FunctionLoss(keras.losses.Loss):
-    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+    def __init__(self, function: Any) -> None:
         super().__init__(name=name_of(function).strip("<>_") or "loss")
-        self._function, self._options = function, options
+        self._function = function
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return self._function(y_true, y_pred, **self._options)
+        return self._function(y_true, y_pred)

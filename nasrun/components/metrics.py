@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from nasrun._util.history_keys import HistoryKey, canonical
-from nasrun._util.options import name_and_options
-from nasrun._util.signatures import HyperparameterBinder, name_of
+from nasrun._util.options import choose, name_and_options
+from nasrun._util.signatures import checked_keywords, name_of
 from nasrun.components.accumulators import (
     Accumulator,
     KerasAccumulator,
@@ -26,7 +26,8 @@ from nasrun.components.accumulators import (
 )
 from nasrun.data.arrays import Array
 from nasrun.data.targets import Target
-from nasrun.errors import ConfigError, describe, suggest
+from nasrun.errors import ConfigError, describe
+from nasrun.failures import SHARED, Blame
 
 RANK_METRICS = ("auroc", "aucpr")
 _A_LOSS = "other_loss"
@@ -117,6 +118,7 @@ class Metric:
 
     key: HistoryKey
     measure: Any = None
+    blame: Blame = SHARED
 
     @property
     def is_users_own(self) -> bool:
@@ -208,11 +210,11 @@ class Metric:
         return truth, predicted
 
 
-def resolve_metric(spec: Any) -> Metric:
+def resolve_metric(choice: Any, blame: Blame) -> Metric:
     """Return the metric that a config names."""
-    given, options = name_and_options(spec, "metric")
+    given, options = name_and_options(choice, "metric")
     label = options.pop("record_as", None)
-    metric = _resolve(given, options)
+    metric = replace(_resolve(given, options), blame=blame)
     return replace(metric, key=replace(metric.key, name=str(label))) if label else metric
 
 
@@ -224,10 +226,9 @@ def _resolve(given: Any, options: dict[str, Any]) -> Metric:
         known = _OF_VALUES | _OF_CLASSES
         if canonical(name) in known and not options:
             return Metric(HistoryKey(name, canonical(name)))
-        if canonical(name) not in _KERAS:
-            choices = [*known, *_KERAS, "acc"]
-            raise ConfigError(f"There is no metric {name!r}. {suggest(name, choices)}")
-        given = _KERAS[canonical(name)]
+        given = choose(dict.fromkeys([*known, "acc"]) | _KERAS, name, "metric", canonical(name))
+        if given is None:
+            raise ConfigError(f"The metric {name!r} takes no options. Received: {options}.")
     try:
         measure: Any = given(**options) if inspect.isclass(given) else given
     except (TypeError, ValueError) as error:
@@ -239,9 +240,7 @@ def _resolve(given: Any, options: dict[str, Any]) -> Metric:
         behind = _A_LOSS
     name = name or getattr(measure, "name", None) or name_of(measure).strip("<>")
     if not isinstance(measure, keras.Metric | keras.Loss):
-        keywords = HyperparameterBinder({}).bind(
-            measure, {} if inspect.isclass(given) else options, 2
-        )
+        keywords = checked_keywords(measure, {} if inspect.isclass(given) else options, 2)
         measure = functools.partial(measure, **keywords)
     if behind == "r2" and (measure.class_aggregation, measure.num_regressors) == _PLAIN_R2:
         measure = None  # Keras's float32 sums lose R² for large targets

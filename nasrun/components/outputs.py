@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from nasrun._util.history_keys import output_name
 from nasrun.components.losses import Loss
 from nasrun.components.metrics import Metric
 from nasrun.data.arrays import Array
 from nasrun.data.targets import Target
 from nasrun.errors import ConfigError, suggest
+
+EVERY_OUTPUT = None
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,38 @@ class Output:
     class_weights: Array | None
     metrics: list[Metric]
 
-    def batch_loss(self, dense: Any, predicted: Any, weights: Any) -> Any:
-        """Trace the loss of one batch."""
-        return self.loss(
-            dense if self.loss.kind else self.target.for_users(dense), predicted, weights
-        )
+
+def is_keyed_by_output(setting: Any) -> bool:
+    """Return whether a setting is a dict like `{"output_0": ...}`."""
+    return isinstance(setting, Mapping) and any(str(key).startswith("output") for key in setting)
+
+
+def by_output(setting: Mapping[Any, Any], outputs: int, what: str) -> list[Any]:
+    """Return a dict's value for each output, or None. Its key `EVERY_OUTPUT` stands for all."""
+    names = [output_name(index) for index in range(outputs)]
+    for key in setting:
+        if key not in (*names, EVERY_OUTPUT):
+            raise ConfigError(f"{what} names {key!r}, which is no output. {suggest(key, names)}")
+    return [setting.get(name, setting.get(EVERY_OUTPUT)) for name in names]
+
+
+def read_loss_weights(given: Any, outputs: int) -> list[float]:
+    if isinstance(given, list | tuple):
+        if len(given) != outputs:
+            raise ConfigError(f"There are {len(given)} loss_weights, but {outputs} outputs.")
+        given = {output_name(index): weight for index, weight in enumerate(given)}
+    if not isinstance(given, Mapping | None):
+        raise ConfigError(f"loss_weights is a list, or a dict by output. Received: {given!r}.")
+    weights = by_output(given or {}, outputs, "loss_weights")
+    return [1.0 if each is None else _read_weight(each, "A loss weight") for each in weights]
+
+
+def class_weights_by_output(given: Any, outputs: int) -> list[Any]:
+    if is_keyed_by_output(given) and all(isinstance(each, Mapping) for each in given.values()):
+        return by_output(given, outputs, "class_weights")
+    if given and outputs > 1:
+        raise ConfigError("With several outputs, write class_weights={'output_0': {...}}.")
+    return [given or None] * outputs
 
 
 def read_class_weights(given: Any, target: Target, name: str) -> Array | None:
@@ -48,13 +78,13 @@ def read_class_weights(given: Any, target: Target, name: str) -> Array | None:
         if label not in indices:
             known = suggest(label, target.classes, "Classes")
             raise ConfigError(f"class_weights names {label!r}, which is no class. {known}")
-        weights[indices[label]] = read_weight(weight, f"class_weights[{label!r}]")
+        weights[indices[label]] = _read_weight(weight, f"class_weights[{label!r}]")
     if not weights.any():
         raise ConfigError("Every class has a weight of 0, so nothing would be learned.")
     return weights
 
 
-def read_weight(weight: Any, where: str) -> float:
+def _read_weight(weight: Any, where: str) -> float:
     """Return a weight, which must be a finite number and not negative."""
     if not isinstance(weight, int | float) or not 0 <= weight < float("inf"):
         raise ConfigError(f"{where} must be a number, 0 or more. Received: {weight!r}.")

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable
 
-import keras
-
 from nasrun._util.signatures import keyword_parameters
-from nasrun.components.losses import Loss
-from nasrun.components.optimizers import SHARED_OPTIONS
+from nasrun.components.losses import LossFactory
+from nasrun.components.optimizers import SHARED_OPTIONS, OptimizerFactory
 from nasrun.config import Config
 from nasrun.errors import ConfigError
 from nasrun.rates import RatePlan
 
 
 def check_all_are_used(
-    config: Config, optimizer: keras.Optimizer, losses: Iterable[Loss], warmup: RatePlan | None
+    config: Config,
+    optimizer: OptimizerFactory,
+    losses: Iterable[LossFactory],
+    warmup: RatePlan | None,
 ) -> None:
     """Refuse to set or search what the other, fixed settings switch off."""
     settings = config.hyperparameters
@@ -21,9 +22,9 @@ def check_all_are_used(
     def searched(*names: str) -> bool:
         return any(config.is_searched("hyperparameters", name) for name in names)
 
-    options = keyword_parameters(type(optimizer))
+    options = keyword_parameters(optimizer.cls)
     smooths = any("entropy" in loss.kind for loss in losses)
-    scales_loss = settings.precision == "float16" and not optimizer.loss_scale_factor
+    scales_loss = settings.precision == "float16" and not optimizer.options.get("loss_scale_factor")
     has_ratio = settings.base_batch_size or settings.lsr_learning_rate
     has_ratio = has_ratio or searched("base_batch_size", "lsr_learning_rate")
     rises = has_ratio or settings.warmup_from_zero or searched("warmup_from_zero")
@@ -33,7 +34,7 @@ def check_all_are_used(
         raise ConfigError("resample_by is set, but resample_factor is 1, so nothing is resampled.")
     reasons = {
         **{
-            name: f"{type(optimizer).__name__} has no such option"
+            name: f"{optimizer.cls.__name__} has no such option"
             for name in SHARED_OPTIONS
             if name not in options and not searched("optimizer")
         },

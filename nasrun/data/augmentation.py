@@ -1,19 +1,23 @@
 """A source that passes each training example through a user's function, anew each epoch."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from nasrun._tf import private
-from nasrun._tf.loops import loop_once
+from nasrun._tf.paths import PlainPath
 from nasrun._tf.random_state import IsolatedRandomState
 from nasrun._util.history_keys import input_name, output_name
+from nasrun.data.arrays import Array
 from nasrun.data.shards import WHOLE, Shard
 from nasrun.data.sources import Examples, Source, rechunk
-from nasrun.errors import ConfigError, describe
+from nasrun.data.targets import Target
+from nasrun.errors import ConfigError
+from nasrun.failures import Blame
 
 _BLOCK_VALUES = 2**22
 
@@ -21,10 +25,18 @@ _BLOCK_VALUES = 2**22
 class AugmentedSource:
     """Maps `function(inputs, outputs)` over the examples of another source."""
 
-    def __init__(self, source: Source, function: Callable[..., Any], seed: int) -> None:
+    def __init__(
+        self,
+        source: Source,
+        function: Callable[..., Any],
+        blame: Blame,
+        targets: Sequence[Target],
+        seed: int,
+        path: PlainPath,
+    ) -> None:
         self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
-        self._source, self._seed = source, seed
-        self._function = private.with_graph_control_flow(function)
+        self._source, self._targets, self._seed, self._path = source, targets, seed, path
+        self._function, self._blame = private.with_graph_control_flow(function), blame
 
     def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
         blocks = self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size), shard)
@@ -48,16 +60,23 @@ class AugmentedSource:
             return [], [*map(tf.cast, made, types)]
 
         # A mix of two labels or counts is no whole number, and float64 holds any that is.
-        types = [tf.float32 if each.dtype == tf.float32 else tf.float64 for each in tensors]
+        types = tuple(tf.float32 if each.dtype == tf.float32 else tf.float64 for each in tensors)
         # Traced anew with its own seed, so that a block does not depend on those before it.
-        with IsolatedRandomState(self._seed, *position):
-            try:
-                with tf.device("CPU:0"):
-                    made = loop_once(one_example, tensors, types)
-            except Exception as error:
-                raise ConfigError(f"The augmenter fails. {describe(error)}") from error
-        made = [tensor.numpy() for tensor in made]
+        with IsolatedRandomState(self._seed, *position), self._blame("The augmenter fails."):
+            with tf.device("CPU:0"):
+                made = [each.numpy() for each in self._path.map_rows(one_example, tensors, types)]
+            for target, truth in zip(self._targets, made[count:], strict=True):
+                _check_labels(target, truth)
         return replace(block, inputs=made[:count], truths=made[count:])
+
+
+def _check_labels(target: Target, truth: Array) -> None:
+    if target.kind == "classes" and target.labelled:
+        if (odd := truth[~np.isin(truth, range(target.shape[-1]))]).size:
+            raise ConfigError(
+                f"The augmenter made the label {odd[0]:g}, but class indices run from 0 to "
+                f"{target.shape[-1] - 1}. To soften labels, have the loader give one-hot rows."
+            )
 
 
 def _like(before: dict[str, Any], after: Any) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -34,15 +34,15 @@ class Dataset:
     """The training split, and perhaps a validation and a test split, each with its statistics.
 
     Attributes:
-        transforms: The preprocessing of each floating input.
-        is_transformed: Whether the splits already hold the preprocessed inputs.
+        transforms: What takes each input from its raw form to the network.
+        pending: Those of them that the splits' arrays have not been through.
         is_repeatable: False for a stream that shuffles or changes itself with each pass.
     """
 
     splits: dict[str, Split]
     stats: dict[str, SplitStats]
     transforms: list[Transform | None]
-    is_transformed: bool
+    pending: list[Transform | None]
     is_repeatable: bool = True
     _target_scalers: dict[int, Transform] = field(default_factory=dict)
     _count_scalers: dict[int, Transform | None] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Dataset:
 
     @property
     def seen(self) -> list[SplitStats]:
-        """The surveys that may shape a trial: the test set's never does."""
+        """The statistics that may shape a trial: the test set's never does."""
         return [each for name, each in self.stats.items() if name != TEST]
 
     @property
@@ -76,42 +76,25 @@ class Dataset:
     def input_shapes(self) -> list[tuple[int, ...]]:
         """The shape of one row of each input, after preprocessing."""
         rows = [array.values[:1] for array in self.first_rows.inputs]
-        return [row.shape[1:] for row in self._transformed(rows)]
+        return [row.shape[1:] for row in _apply_each(self.transforms, rows)]
 
-    def source(
-        self,
-        split: str,
-        count_scalers: Mapping[int, Transform],
-        targets: Sequence[Target],
-        order: RowOrder,
-        batch: int,
-    ) -> Source:
-        """Return one split as a trial reads it. `count_scalers` are by the index of their input."""
+    def source(self, split: str, targets: Sequence[Target], order: RowOrder, batch: int) -> Source:
+        """Return one split as a trial reads it."""
 
         def prepare(chunk: Examples) -> Examples:
-            inputs = chunk.inputs if self.is_transformed else self._transformed(chunk.inputs)
-            inputs = [
-                count_scalers[index].apply(values) if index in count_scalers else values
-                for index, values in enumerate(inputs)
-            ]
-            return replace(chunk, inputs=inputs, truths=[*map(Target.truth, targets, chunk.truths)])
+            truths = [*map(Target.truth, targets, chunk.truths)]
+            return replace(chunk, inputs=_apply_each(self.pending, chunk.inputs), truths=truths)
 
         return MappedSource(self.splits[split].source(order, batch), prepare)
 
-    def count_scaler(self, index: int, make: MakeTransformer) -> Transform | None:
-        """Return a transform fitted to an input of integers, if it keeps the input's width."""
-        if index not in self._count_scalers:
-            array, scaler = self.first_rows.inputs[index], None
-            with contextlib.suppress(*_UNSUITED):
-                fitted = _fit(make, self.splits[TRAIN], "inputs", index)
-                scaler = fitted if fitted.apply(array.values).shape == array.values.shape else None
-            if scaler is None and not any(self.transforms):
-                raise DataError(
-                    f"{array.name} holds integers, and the preprocessing does not keep its width. "
-                    "Return floats from the loader, so that the space is built for the new width."
-                )
-            self._count_scalers[index] = scaler
-        return self._count_scalers[index]
+    def with_scaled_counts(self, indices: Sequence[int], make: MakeTransformer) -> "Dataset":
+        """Return the data with these inputs of integers preprocessed too."""
+        transforms, pending = list(self.transforms), list(self.pending)
+        for index in indices:
+            if index not in self._count_scalers:
+                self._count_scalers[index] = self._fit_to_counts(index, make)
+            transforms[index] = pending[index] = self._count_scalers[index]
+        return replace(self, transforms=transforms, pending=pending)
 
     def target_scaler(self, index: int, make: MakeTransformer) -> Transform:
         """Return `make`'s transform of a target if it can be inverted, or else a standard one."""
@@ -126,9 +109,19 @@ class Dataset:
             self._target_scalers[index] = scaler or _fit(stdscaler, train, "targets", index)
         return self._target_scalers[index]
 
-    def _transformed(self, inputs: list[Array]) -> list[Array]:
-        pairs = zip(self.transforms, inputs, strict=True)
-        return [values if each is None else each.apply(values) for each, values in pairs]
+    def _fit_to_counts(self, index: int, make: MakeTransformer) -> Transform | None:
+        """Return a transform that keeps the input's width, if there is one."""
+        array = self.first_rows.inputs[index]
+        with contextlib.suppress(*_UNSUITED):
+            fitted = _fit(make, self.splits[TRAIN], "inputs", index)
+            if fitted.apply(array.values).shape == array.values.shape:
+                return fitted
+        if not any(self.transforms):
+            raise DataError(
+                f"{array.name} holds integers, and the preprocessing does not keep its width. "
+                "Return floats from the loader, so that the space is built for the new width."
+            )
+        return None
 
 
 def prepare(splits: dict[str, Split], make: MakeTransformer | None) -> Dataset:
@@ -147,19 +140,19 @@ def prepare(splits: dict[str, Split], make: MakeTransformer | None) -> Dataset:
     }
     transforms: list[Transform | None] = []
     for index, array in enumerate(stats[TRAIN].first_rows.inputs):
-        fits = make is not None and array.values.dtype.kind == "f"  # see count_scaler
+        fits = make is not None and array.values.dtype.kind == "f"  # see with_scaled_counts
         with _blaming([split.whole.inputs[index] for split in in_arrays], array.name):
             transforms.append(_fit(make, splits[TRAIN], "inputs", index) if make and fits else None)
     size = sum(array.values.nbytes for split in in_arrays for array in split.whole.inputs)
     if incremental and (size > LARGE_BYTES or len(in_arrays) < len(splits)):
-        return Dataset(splits, stats, transforms, is_transformed=False)
+        return Dataset(splits, stats, transforms, pending=transforms)
     ready: dict[str, Split] = {
         name: replace(
             each, whole=replace(each.whole, inputs=[*map(_apply, transforms, each.whole.inputs)])
         )
         for name, each in zip(splits, in_arrays, strict=True)
     }
-    return Dataset(ready, stats, transforms, is_transformed=True)
+    return Dataset(ready, stats, transforms, pending=[None] * len(transforms))
 
 
 def transformed(transform: Transform | None, array: NamedArray) -> Array:
@@ -174,6 +167,11 @@ def transformed(transform: Transform | None, array: NamedArray) -> Array:
             result[rows] = transform.apply(array.values[rows])
         check_finite(array, result, " after preprocessing")
     return result
+
+
+def _apply_each(transforms: Sequence[Transform | None], inputs: list[Array]) -> list[Array]:
+    pairs = zip(transforms, inputs, strict=True)
+    return [values if each is None else each.apply(values) for each, values in pairs]
 
 
 def _apply(transform: Transform | None, array: NamedArray) -> NamedArray:

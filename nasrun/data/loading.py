@@ -27,12 +27,17 @@ _SPLITS = (TRAIN, VALID, TEST)
 
 @dataclass(frozen=True)
 class Loader:
-    """All that decides what the data is. Trials with equal loaders can share one `Dataset`."""
+    """All that decides what the data is. Trials with equal loaders can share one `Dataset`.
+
+    Attributes:
+        is_searched: Whether other candidates may load other data.
+    """
 
     function: Callable[[], Any]
     preprocess: MakeTransformer | None
     batched: bool | None
     caches: bool
+    is_searched: bool
 
     def __call__(self) -> Dataset:
         """Load and check the data, and fit the preprocessing to the training rows."""

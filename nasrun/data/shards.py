@@ -32,6 +32,10 @@ class Shard:
         """Return the rank of each row."""
         return np.arange(start, stop) % self.batch % self.ranks
 
+    def own_rows(self, whole: Array) -> Array:
+        """Return this rank's rows of one global batch. If it has none, it runs on the first."""
+        return whole[self.rank :: self.ranks] if self.rank < len(whole) else whole[:1]
+
     def by_rank(self, rows: int) -> Array:
         """Return the first rows' positions: those of rank 0, then those of rank 1, and so on."""
         return np.argsort(self.owners(0, rows), kind="stable")

@@ -9,7 +9,7 @@ from scipy import special
 from nasrun.data.arrays import Array, NamedArray
 from nasrun.data.stats import MOST_CLASSES, TargetSummary
 from nasrun.data.transforms import Transform
-from nasrun.errors import ConfigError, DataError
+from nasrun.errors import DataError
 
 Labels = Literal["categorical", "sparse", "binary"]
 """The kind of labels that a loss asks for."""
@@ -55,13 +55,7 @@ class Target:
     def dense(self, truth: Array, dtype: type = np.float64) -> Array:
         if self.kind == "classes" and self.labelled:
             indices = truth.reshape(len(truth), *self.shape[:-1], 1)
-            is_class = indices == np.arange(self.shape[-1])
-            if truth.dtype.kind == "f" and (odd := indices[~is_class.any(axis=-1)]).size:
-                raise ConfigError(
-                    f"The augmenter made the label {odd.flat[0]:g}, but class indices run from 0 "
-                    f"to {self.shape[-1] - 1}. To soften labels, have the loader give one-hot rows."
-                )
-            return is_class.astype(dtype)
+            return (indices == np.arange(self.shape[-1])).astype(dtype)
         return truth.astype(dtype, copy=False)
 
     def for_users(self, dense: Any) -> Any:
@@ -107,7 +101,7 @@ def read_target(
     splits: list[TargetSummary],
     labels: Labels | None,
     classifies: bool,
-    open_minded: bool,
+    may_be_labels: bool,
 ) -> Target:
     """Return what one target is.
 
@@ -116,7 +110,7 @@ def read_target(
         splits: Its summary in the training split, then in the validation split if there is one.
         labels: What the loss asks for.
         classifies: Whether a metric needs classes.
-        open_minded: Whether that is enough to make a column of whole numbers labels.
+        may_be_labels: Whether that is enough to make a column of whole numbers labels.
     """
     shape = sample.values.shape[1:]
     name = str(sample.columns[0]) if sample.columns and len(sample.columns) == 1 else None
@@ -147,7 +141,7 @@ def read_target(
         return _from_labels(target, splits, binary=True)
     if unit and whole:
         return replace(values, kind="binary", classes=(0, 1))
-    if classifies and open_minded and whole and shape == (1,):
+    if classifies and may_be_labels and whole and shape == (1,):
         return _from_labels(target, splits, binary=False)
     return values
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from ConfigSpace.hyperparameters import Hyperparameter
 
+from nasrun._util.options import import_if_dotted
 from nasrun._util.signatures import keyword_parameters
 from nasrun._util.trees import leaves, map_leaves, plain
-from nasrun.config import import_if_dotted
 from nasrun.declaration.ranges import Range
 from nasrun.errors import ConfigError
 

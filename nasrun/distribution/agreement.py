@@ -1,25 +1,28 @@
-"""Checks that all ranks train the same trial, on the same data, in the same way."""
+"""Makes all ranks train the same trial, on the same data, with the same weights."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from nasrun._util.description import as_data, differences
-from nasrun.config import Config
+from nasrun.config import Config, decisive_settings
 from nasrun.distribution.ranks import Ranks
 from nasrun.errors import ConfigError, DataError
-from nasrun.training.weights import Weights
 
-# A rank may read its own copy of the data, and only the chief's folder counts.
-_MAY_DIFFER: Any = {
-    **dict.fromkeys(("job_id", "log_dir", "resume", "verbose", "load_data"), True),
-    "hyperparameters": {"verbose", "replicas"},
-}
+
+class Restorable(Protocol):
+    """A rank's weights."""
+
+    def snapshot(self) -> list[list[Any]]: ...
+
+    def restore(self, snapshot: list[list[Any]]) -> None: ...
 
 
 def check_same_config(ranks: Ranks, config: Config) -> None:
     if ranks.count > 1:
-        own = as_data(config.model_dump(by_alias=True, exclude=_MAY_DIFFER))
+        # A rank may read its own copy of the data.
+        own = as_data(decisive_settings(config.model_dump(by_alias=True), "load_data", "replicas"))
         for change in differences(ranks.from_chief(lambda: own), own):
             raise ConfigError(
                 f"Rank {ranks.index} has another config than the chief, where {change} Every rank "
@@ -35,12 +38,24 @@ def check_same_data(ranks: Ranks, fingerprint: dict[str, str]) -> None:
         )
 
 
-def check_in_step(ranks: Ranks, loss: float, weights: Weights) -> None:
+def agree_after_epoch(ranks: Ranks, loss: float, weights: Restorable) -> None:
     """Each rank takes the loss and makes the update itself, so only rounding may differ."""
     if ranks.count > 1:
-        own = [loss, *(np.abs(each.numpy()).mean(dtype=float) for each in weights.buffers)]
+        own = [loss, *(np.abs(each).mean(dtype=float) for each in weights.snapshot()[0])]
         if not np.allclose(ranks.from_chief(lambda: own), own, 1e-4, 1e-7, equal_nan=True):
             raise ConfigError(
                 f"Rank {ranks.index} found another loss or update than the chief. Callbacks run "
                 "only on the chief, so they cannot change the loss, or an optimizer's options."
             )
+        follow_chief(ranks, weights)  # also for a layer's own state
+
+
+def follow_chief(ranks: Ranks, weights: Restorable, variables: Sequence[Any] = ()) -> None:
+    """Give every rank the chief's weights, and its values of some other variables."""
+    if ranks.count > 1:
+        snapshot, values = ranks.from_chief(
+            lambda: (weights.snapshot(), [each.numpy() for each in variables])
+        )
+        weights.restore(snapshot)
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)

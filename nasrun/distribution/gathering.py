@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nasrun.data.arrays import Array
 from nasrun.data.shards import Shard
 from nasrun.data.sources import Examples, Source
 from nasrun.distribution.ranks import Ranks
@@ -18,7 +19,7 @@ def gathered_chunks(
     if ranks.count == 1:
         yield from source.chunks(epoch, size)
         return
-    shard = Shard(ranks.index, ranks.count, batch)
+    shard = ranks.shard(batch)
     own_chunks = source.chunks(epoch, max(1, shard.count(size)), shard)
     for start in range(0, source.rows, size):
         rows = min(size, source.rows - start)
@@ -35,3 +36,10 @@ def gathered_chunks(
             "The ranks read a stream in different orders, so they cannot share out its rows. Sort "
             "its files, and give its shuffling a seed or leave that to shuffle_data."
         )
+
+
+def gather_rows(own: list[Array], batch: int, ranks: Ranks) -> list[Array]:
+    """Return some arrays with a row for each of the global batch, given this rank's rows."""
+    by_rank = ranks.exchange(own)[:batch]  # any further rank has no row
+    rows = np.argsort(Shard(0, len(by_rank), batch).by_rank(batch))
+    return [np.concatenate(each)[rows] for each in zip(*by_rank, strict=True)]

@@ -19,6 +19,7 @@ from nasrun.distribution.collectives import Collectives
 from nasrun.distribution.devices import pin_threads, share_of
 from nasrun.distribution.ranks import Ranks
 from nasrun.errors import ClusterError, describe
+from nasrun.failures import CANDIDATES_ERRORS
 
 _JOINING = threading.Lock()
 
@@ -36,6 +37,7 @@ class MultiWorker(Ranks):
     def __init__(self, cluster: Cluster) -> None:
         self.index, self.count = cluster.rank, len(cluster.addresses)
         self._lock, self._depth, self._broken = threading.RLock(), 0, ""
+        self._is_candidates_fault = False
         try:
             self._collectives = Collectives(cluster)
         except tf.errors.OpError as error:
@@ -84,6 +86,7 @@ class MultiWorker(Ranks):
         try:
             yield
         except Exception as error:
+            self._is_candidates_fault |= isinstance(error, CANDIDATES_ERRORS)
             raise self._break(f"Rank {self.index} cannot go on. {_gist(error)}") from error
 
     def sum(self, tensors: Sequence[Any]) -> list[Any]:
@@ -132,10 +135,12 @@ class MultiWorker(Ranks):
         if not self._broken:
             self._broken = reason
             private.abort_cluster(reason)
-        return ClusterError(
+        error = ClusterError(
             f"A rank has died or failed. {self._broken} Start all ranks again; with 'resume', "
             "the trial goes on from its checkpoint."
         )
+        error.is_candidates_fault = self._is_candidates_fault
+        return error
 
     def _sharing(self, resource: Any) -> tuple[int, int]:
         """Return this rank's place among those on its host with the same resource, and how many."""

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from nasrun.data.shards import Shard
+
 T = TypeVar("T")
 
 
@@ -16,6 +18,10 @@ class Ranks:
     @property
     def is_chief(self) -> bool:
         return self.index == 0
+
+    def shard(self, batch: int) -> Shard:
+        """Return which rows of each global batch are this rank's."""
+        return Shard(self.index, self.count, batch)
 
     def from_chief(self, function: Callable[[], T]) -> T:
         """Call `function` on the chief alone, and return its result on every rank."""

@@ -6,9 +6,8 @@ from typing import Any
 
 import optuna
 
-from nasrun.drivers.optuna_trials import suggest_point
+from nasrun.drivers.optuna_trials import reporting_to, suggest_point
 from nasrun.drivers.point_evaluator import PointEvaluator
-from nasrun.drivers.pruning import reporting_to
 from nasrun.problem import Problem
 from nasrun.workers.pool import Workers
 

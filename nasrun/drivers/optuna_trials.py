@@ -1,21 +1,33 @@
-"""A ConfigSpace range as an Optuna distribution, and values from one to the other."""
+"""An Optuna trial as a point of a ConfigSpace, and as a pruner."""
 
 from typing import Any
 
 import ConfigSpace as cs
 import optuna
 from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
+from optuna.trial import BaseTrial
 
 from nasrun.declaration.points import choose_point
 from nasrun.declaration.ranges import Range, are_plain, choices_of
+from nasrun.result import Pruner
 
 _EDGE = 1e-9
 
 
-def suggest_point(trial: optuna.Trial, space: cs.ConfigurationSpace) -> dict[str, Any] | None:
+def suggest_point(trial: BaseTrial, space: cs.ConfigurationSpace) -> dict[str, Any] | None:
     """Return the point that a trial's sampler suggests, or None if a clause forbids it."""
     point, clause = choose_point(space, lambda searched: _suggest(trial, searched))
     return point if clause is None else None
+
+
+def reporting_to(trial: optuna.Trial, sign: int = 1) -> Pruner:
+    """Return a hook that asks a trial's pruner."""
+
+    def on_epoch(epoch: int, objective: float) -> bool:
+        trial.report(sign * objective, epoch)
+        return trial.should_prune()
+
+    return Pruner(on_epoch)
 
 
 def to_parameter(searched: Any, value: Any) -> Any:
@@ -38,7 +50,7 @@ def from_quantile(searched: Any, share: float) -> Any:
     return searched.to_value(min(max(_prior(searched).ppf(share), _EDGE), 1 - _EDGE))
 
 
-def _suggest(trial: optuna.Trial, searched: Any) -> Any:
+def _suggest(trial: BaseTrial, searched: Any) -> Any:
     name = searched.name
     if has_prior(searched):  # Optuna has uniform distributions only, so it chooses the quantile
         return from_quantile(searched, trial.suggest_float(name, 0, 1))

@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from nasrun.components.spec import Recipe
+from nasrun.components.spec import resolve
 from nasrun.config import Config
 from nasrun.drivers.identity import describe_problem
 from nasrun.drivers.point_evaluator import PointEvaluator
 from nasrun.errors import ConfigError, NasrunError, missing_extra
+from nasrun.evaluation import run_trial
 from nasrun.problem import Problem
+from nasrun.result import series_of
 
 try:
     from smac import Scenario
@@ -20,6 +23,7 @@ except ModuleNotFoundError as error:
 __all__ = ["scenario", "target_function"]
 
 _HIGHEST_COST = 1e30
+_PROBES = 8
 
 
 def scenario(problem: Problem, **options: Any) -> Scenario:
@@ -32,10 +36,11 @@ def scenario(problem: Problem, **options: Any) -> Scenario:
     if options.get("trial_walltime_limit") or options.get("trial_memory_limit"):
         raise ConfigError("For a limit, SMAC would fork a running TensorFlow. Use problem.limits.")
     space = problem.configuration_space()
+    config = problem.to_config(space.get_default_configuration())
     # SMAC goes on with any earlier run of the same scenario, and sees only the space of a problem.
-    identity = json.dumps([describe_problem(problem), problem.space.get("seed")], sort_keys=True)
-    space.name = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    penalty = Recipe(Config.parse(problem.to_config(space.get_default_configuration()))).penalties
+    identity = [describe_problem(problem), problem.space.get("seed"), _behaviour(problem)]
+    space.name = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    penalty = resolve(Config.parse(config)).penalties
     # SMAC's own cost of a crash is infinite, which its model of the costs cannot be fitted to.
     defaults: Any = {"deterministic": True, "crash_cost": min(-penalty.failed, _HIGHEST_COST)}
     return Scenario(space, **defaults | options)
@@ -45,7 +50,7 @@ def target_function(problem: Problem, **settings: Any) -> Callable[..., Any]:
     """Return the function for a SMAC facade.
 
     Its cost is the negated objective. A budget, if SMAC gives one, is the number of epochs. A
-    failed trial is a crash for SMAC. SMAC would count a mistake in the problem as one more crash,
+    failed trial is a crash for SMAC. SMAC would count any other error as one more crash,
     so that ends the program with `SystemExit`.
 
     Args:
@@ -60,7 +65,7 @@ def target_function(problem: Problem, **settings: Any) -> Callable[..., Any]:
             if budget is not None:
                 config["hyperparameters"]["num_epochs"] = max(1, round(budget))
             result = evaluator.evaluate(config)
-        except NasrunError as error:
+        except Exception as error:
             raise SystemExit(f"{type(error).__name__}: {error}") from error
         if result.status != "ok":
             raise NasrunError(f"{result.status}: {result.error}")
@@ -70,3 +75,16 @@ def target_function(problem: Problem, **settings: Any) -> Callable[..., Any]:
         }
 
     return cost
+
+
+def _behaviour(problem: Problem) -> list[str]:
+    """Return what one step of a candidate measures, so that an edit to a user's code shows."""
+    points = problem.configuration_space(seed=0).sample_configuration(_PROBES)
+    for point in points:
+        config: Any = problem.to_config(point) | {"seed": 0, "limits": None}
+        config["hyperparameters"]["num_steps"] = 1
+        with tempfile.TemporaryDirectory() as log_dir:
+            result = run_trial(Config.parse(config | {"log_dir": log_dir}))
+        if result.status == "ok":
+            break
+    return [f"{each[0]:.3g}" for name, each in series_of(result.history).items() if name != "time"]

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from nasrun._tf.loops import Looped, loop_on_threads
+from nasrun._tf.loops import CompiledLoop, LoopOptions, Operands
+from nasrun._tf.switch import known_path
 from nasrun._util.description import as_data
 from nasrun._util.history_keys import output_name
 from nasrun._util.trees import unwrap
@@ -53,7 +54,7 @@ class TrainedModel:
     ) -> None:
         self.model = model
         self._inputs, self._targets = inputs, targets
-        self._looped: Looped | None = None
+        self._loop: CompiledLoop | None = None
 
     def predict(self, x: Any, *, decimal: str | None = None, day_first: bool | None = None) -> Any:
         """Answer raw inputs in the form that the loader gave the target.
@@ -82,7 +83,7 @@ class TrainedModel:
         return [each.name or output_name(index) for index, each in enumerate(self._targets)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_looped": None}
+        return vars(self) | {"_loop": None}
 
     def _answer(self, x: Any, convert: Any, spelling: Spelling) -> Any:
         return self._converted(self._run(self._prepared(x, spelling)), convert)
@@ -108,7 +109,7 @@ class TrainedModel:
         rows, start, parts = len(inputs[0]), 0, []
         while start < rows:
             count = min((rows - start) // size, _BATCHES_AT_ONCE)
-            is_worth_a_graph = count >= (1 if self._looped else _FEW_BATCHES)
+            is_worth_a_graph = count >= (1 if self._loop else _FEW_BATCHES)
             stop = start + size * (count if is_worth_a_graph else 1)
             some = [tf.constant(each[start:stop]) for each in inputs]
             parts.append(self._in_graph(some, size) if is_worth_a_graph else self._call(some))
@@ -121,14 +122,12 @@ class TrainedModel:
 
     def _in_graph(self, rows: list[Any], size: int) -> list[Array]:
         batches = [tf.reshape(each, (-1, size, *each.shape[1:])) for each in rows]
-        self._looped = self._looped or loop_on_threads(
-            lambda batch, _: ([], self._call(batch)),
-            batches,
-            [],
-            [tf.float32] * len(self._targets),
-            overlap=3,
+        operands, on_cpu = Operands(batches, []), not tf.config.get_visible_devices("GPU")
+        options = LoopOptions((tf.float32,) * len(self._targets), on_cpu, overlap=3)
+        self._loop = self._loop or known_path().loop(
+            lambda batch, _: ([], self._call(batch)), operands, options
         )
-        return [each.numpy().reshape(-1, *each.shape[2:]) for each in self._looped(batches, [])[1]]
+        return [each.numpy().reshape(-1, *each.shape[2:]) for each in self._loop.run(operands)[1]]
 
     def _converted(self, outputs: list[Array], convert: Any) -> Any:
         pairs = zip(self._targets, outputs, strict=True)

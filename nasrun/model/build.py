@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from nasrun._tf import private
 from nasrun._tf.random_state import IsolatedRandomState
-from nasrun.errors import ArchitectureError
+from nasrun.components.prepared_problem import PreparedProblem
+from nasrun.errors import ArchitectureError, ConfigError
 from nasrun.model.ids import carriers_of_ids
 from nasrun.search_spaces.graph.space import SearchSpace
 
 
-class Sample(NamedTuple):
+class SampledModel(NamedTuple):
     """A model. Until `allocate` is called, its variables may only give their initial values."""
 
     model: keras.Model
@@ -22,53 +23,41 @@ class Sample(NamedTuple):
 
 
 def sample_model(
-    space: SearchSpace,
+    problem: PreparedProblem,
     arch_seq: Sequence[int],
     seed: int,
-    precision: str,
-    strategy: tf.distribute.Strategy,
-    check: Callable[[keras.Model], None],
-) -> Sample:
-    """Sample in the strategy's scope. `check` sees the model before any weight is allocated."""
-    sandbox = IsolatedRandomState(seed)
+    admit: Callable[[keras.Model], None],
+) -> SampledModel:
+    """Sample in the present strategy's scope. `admit` sees the model before it takes memory."""
+    space, precision = problem.space, problem.spec.hyperparameters.precision
+    random_state, strategy = IsolatedRandomState(seed), tf.distribute.get_strategy()
 
     @functools.cache
     def allocate() -> None:
-        with sandbox, strategy.scope(), keras.StatelessScope():
+        with random_state, strategy.scope(), keras.StatelessScope():
             pass  # leaving a scope allocates the weights that are pending
 
     try:
-        with sandbox, strategy.scope(), keras.StatelessScope(initialize_variables=False) as scope:
+        with random_state, keras.StatelessScope(initialize_variables=False) as scope:
             model = _sample(space, arch_seq, precision)
-    except ArchitectureError as error:
+    except (ArchitectureError, ConfigError) as error:
         if not private.needs_real_variables(error):
             raise
     else:
-        check(model)
+        admit(model)
         if not scope.state_mapping:
-            # Most trials train in the buffer and are never saved, so they need no variables.
-            if not all(map(_needs_no_variables, all_layers(model))):
-                allocate()
-            return Sample(model, allocate)
+            return SampledModel(model, allocate)
     # A layer gave its weights values, as a pretrained one does. That needs real variables.
-    with IsolatedRandomState(seed), strategy.scope():
+    with IsolatedRandomState(seed):
         model = _sample(space, arch_seq, precision)
-    check(model)
-    return Sample(model)
-
-
-def _needs_no_variables(layer: Any) -> bool:
-    """Keras's own initializers give the same values each time that they are asked."""
-    parts = [layer, *(each for name, each in vars(layer).items() if name.endswith("_initializer"))]
-    return not isinstance(layer, keras.layers.RNN) and all(
-        type(each).__module__.startswith("keras.") for each in parts
-    )
+    admit(model)
+    return SampledModel(model)
 
 
 def _sample(space: SearchSpace, arch_seq: Sequence[int], precision: str) -> keras.Model:
     if precision == "float32":
         return space.sample(arch_seq)
-    keras.config.set_dtype_policy(f"mixed_{precision}")  # it ends with the sandbox
+    keras.config.set_dtype_policy(f"mixed_{precision}")  # it ends with the isolated state
     model = space.sample(arch_seq)
     # Predictions of three digits would limit the score, so the head stays in float32.
     tensors = list(model.outputs)
@@ -81,9 +70,3 @@ def _sample(space: SearchSpace, arch_seq: Sequence[int], precision: str) -> kera
     for layer in carriers_of_ids(model):  # in 16 bits, neighbouring ids would become one
         layer.autocast = False
     return model
-
-
-def all_layers(model: keras.Model) -> list[Any]:
-    """Return the layers and ops of a model, with those inside other layers."""
-    found = {id(item): item for item in [*model.operations, *private.nested_layers(model)]}
-    return list(found.values())

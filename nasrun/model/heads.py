@@ -1,6 +1,5 @@
 """Checks that a network's last layers can produce what its loss and its targets ask for."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,7 +9,10 @@ from nasrun._tf import private
 from nasrun._util.history_keys import output_name
 from nasrun._util.trees import unwrap
 from nasrun.components.outputs import Output
+from nasrun.components.prepared_problem import PreparedProblem
 from nasrun.errors import ArchitectureError, ConfigError
+from nasrun.failures import CHOSEN
+from nasrun.search_spaces.graph.space import has_fixed_outputs
 
 _layers = keras.layers
 _RESHAPING = ("Reshape", "Flatten", "Permute", "Identity", "Dropout", "Cropping", "UpSampling")
@@ -23,7 +25,7 @@ def head_activation(tensor: keras.KerasTensor) -> str:
     layer, inputs = private.producer(tensor)
     while isinstance(layer, _layers.TimeDistributed):
         layer = layer.layer
-    if not type(layer).__module__.startswith("keras."):
+    if not private.is_keras_own(layer):
         return _UNKNOWN
     if isinstance(layer, _layers.Softmax | _layers.ReLU):
         return type(layer).__name__.lower()
@@ -40,18 +42,19 @@ def head_activation(tensor: keras.KerasTensor) -> str:
     return name if known and not isinstance(layer, _layers.RNN) else _UNKNOWN
 
 
-def check_heads(
-    model: keras.Model, outputs: Sequence[Output], fixed: bool, only: bool, in_time: bool
-) -> None:
+def check_heads(model: keras.Model, problem: PreparedProblem) -> None:
     """Refuse a model whose outputs do not fit.
 
-    It is a `ConfigError` where every candidate must share the fault: the space has `only` this
-    one, or its last layers are `fixed` and the fault lies in them. `in_time`, the outputs have an
-    axis for the time steps, which the targets' shapes lack.
+    It is a `ConfigError` where every candidate must share the fault: the space has only this one,
+    or the fault lies in last layers that all have. Under a searched loss it is the candidate's.
     """
+    outputs, space = problem.outputs, problem.space
+    in_time = bool(
+        problem.data.chunk
+    )  # an axis that the outputs have, and the targets' shapes lack
 
     def fault(message: str, in_last_layer: bool) -> Exception:
-        shared = only or (fixed and in_last_layer)
+        shared = space.size == 1 or (in_last_layer and has_fixed_outputs(space))
         return ConfigError(message) if shared else ArchitectureError(message)
 
     if len(model.outputs) != len(outputs):
@@ -77,7 +80,9 @@ def check_heads(
             activation = _observed_activation(model, index)
         if reason := _misfit(activation, shape, output):
             sets_activation = hasattr(layer, "activation") or isinstance(layer, _layers.Softmax)
-            raise fault(f"{output_name(index)} {reason}", sets_activation)
+            message = f"{output_name(index)} {reason}"
+            is_chosen = output.loss.blame == CHOSEN
+            raise ArchitectureError(message) if is_chosen else fault(message, sets_activation)
 
 
 def _misfit(activation: str, shape: tuple[int, ...], output: Output) -> str:
@@ -126,7 +131,7 @@ def _observed_activation(model: keras.Model, index: int) -> str:
         .astype("float32")
         for tensor in model.inputs
     ]
-    with keras.StatelessScope():
+    with keras.StatelessScope(), CHOSEN("The network fails."):
         predicted: Any = model(unwrap(probes), training=False)
     values = np.asarray(keras.tree.flatten(predicted)[index])
     if values.min() < 0 or values.max() > 1:

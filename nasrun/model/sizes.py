@@ -5,7 +5,9 @@ import math
 import keras
 
 from nasrun._util.machine import total_memory
-from nasrun.config import Limits
+from nasrun.components.prepared_problem import PreparedProblem
+from nasrun.data.dataset import TRAIN
+from nasrun.distribution.placement import Placement
 from nasrun.errors import TooLargeError
 
 _BYTES = 4
@@ -23,19 +25,24 @@ def activations_per_row(model: keras.Model) -> int:
     )
 
 
-def check_size(model: keras.Model, limits: Limits, batch_size: int, replicas: int) -> None:
+def check_size(
+    model: keras.Model, problem: PreparedProblem, batch_size: int, placement: Placement
+) -> None:
     """Refuse a model that breaks a limit, or that this machine's memory cannot train."""
-    parameters = model.count_params()
+    parameters, limits, data = model.count_params(), problem.spec.config.limits, problem.data
+    rows = min(batch_size * (data.chunk or 1), data.stats[TRAIN].rows)
+    rows = math.ceil(rows / placement.ranks.count)
     if limits.parameters and parameters > limits.parameters:
         raise TooLargeError(
             f"The network has {parameters:,} weights, and the limit is {limits.parameters:,}."
         )
     needed = _BYTES * (
-        parameters * (_COPIES_OF_WEIGHTS + replicas) + batch_size * activations_per_row(model)
+        parameters * (_COPIES_OF_WEIGHTS + len(placement.devices))
+        + rows * activations_per_row(model)
     )
     available = min(limits.memory or math.inf, total_memory())
     if needed > available:
         raise TooLargeError(
-            f"Training {parameters:,} weights on batches of {batch_size} needs about "
+            f"Training {parameters:,} weights on batches of {rows} needs about "
             f"{needed / 1e9:,.3g} GB, and a trial may use {available / 1e9:,.3g} GB."
         )

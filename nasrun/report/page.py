@@ -8,10 +8,12 @@ import jinja2
 import pandas as pd
 
 from nasrun._util.graph_figure import draw
+from nasrun._util.history_keys import find_recorded
 from nasrun._util.text import read_text
 from nasrun.artifacts.files import read_json, storage_errors, write_text
 from nasrun.artifacts.result_files import MODEL, NOTES, SEARCH, TABLE, read_result, trial_folder
 from nasrun.errors import StorageError
+from nasrun.objective import objective_key
 from nasrun.report import analysis, charts
 from nasrun.result import Result, series_of
 
@@ -46,12 +48,10 @@ def write_report(directory: str | os.PathLike[str]) -> Path:
 
 
 def _curve_of(objective: str, best: Result) -> str:
-    """Return the series that the objective reads, under whatever spelling, or else the loss."""
-    series = series_of(best.history)
-    at_best = {name: abs(each[(best.best_epoch or 0) - 1]) for name, each in series.items()}
-    fitting = [name for name in series if at_best[name] == abs(best.objective)]
-    named = [name for name in fitting if name in objective]
-    return max(named or fitting or {"val_loss", "loss"} & set(series), key=len)
+    """Return the series that the objective reads, under whatever spelling, or else a loss."""
+    names = list(series_of(best.history))
+    loss = "val_loss" if "val_loss" in names else "loss"
+    return find_recorded(objective_key(objective), names) or loss
 
 
 def _about_the_best(directory: Path, trials: pd.DataFrame, objective: str) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The one training loop, and everything that it is made of."""
+"""The one training loop. `trainer.train` is its entry."""

@@ -1,7 +1,10 @@
-"""Cuts a chunk of examples into batches of one static shape, which halves the cost of a step."""
+"""Reads a source in chunks, and cuts those into batches of one static shape, which is faster."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,31 +13,34 @@ from nasrun.components.outputs import Output
 from nasrun.data.arrays import Array
 from nasrun.data.sequences import real_steps
 from nasrun.data.shards import Shard
-from nasrun.data.sources import Examples
+from nasrun.data.sources import Examples, Source
+from nasrun.distribution.gathering import gathered_chunks
+from nasrun.distribution.ranks import Ranks
+
+_CHUNK_VALUES = 2**22
+_CHUNK_STEPS = 1024
 
 
-@dataclass(frozen=True)
-class Batches:
-    """Arrays whose first axis is the step.
+class Batch(NamedTuple):
+    """One step's tensors, or many steps' arrays, stacked.
 
     Attributes:
-        rows: How many real rows each step has. Those of sequences are their time steps.
         starts: For sequences, which of this rank's rows begin one.
         is_real: For sequences, which time steps are no padding.
     """
 
-    inputs: list[Array]
-    targets: list[Array]
-    weights: list[Array | None]
-    rows: Array
-    starts: Array | None = None
-    is_real: Array | None = None
+    inputs: list[Any]
+    targets: list[Any]
+    weights: list[Any]
+    starts: Any = None
+    is_real: Any = None
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def map(self, function: Callable[[Any], Any]) -> "Batch":
+        return Batch(*map_leaves(lambda each: each if each is None else function(each), [*self]))
 
-    def __getitem__(self, steps: slice) -> "Batches":
-        return Batches(**map_leaves(lambda each: None if each is None else each[steps], vars(self)))
+
+Stacked = tuple[Batch, Array]
+"""Many batches, and how many real rows each has. Those of sequences are their time steps."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Batcher:
     training: bool
     shard: Shard
 
-    def __call__(self, chunk: Examples) -> Iterator[Batches]:
+    def __call__(self, chunk: Examples) -> Iterator[Stacked]:
         full, rest = divmod(len(chunk), self.size)
         if self.pads or not rest:
             yield self._stack(chunk, self.size)
@@ -66,7 +72,7 @@ class Batcher:
         own = slice(first, last) if first < last else slice(1)
         return replace(chunk.take(slice(start, stop)), inputs=[each[own] for each in chunk.inputs])
 
-    def _stack(self, chunk: Examples, size: int) -> Batches:
+    def _stack(self, chunk: Examples, size: int) -> Stacked:
         steps = -(-len(chunk) // size)
         rows = np.minimum(size, len(chunk) - size * np.arange(steps))
 
@@ -91,7 +97,7 @@ class Batcher:
                     weight[-1, rows[-1] :] = 0
             weights.append(weight)
         inputs = [stacked(array, max(1, self.shard.count(size))) for array in chunk.inputs]
-        return Batches(inputs, targets, weights, rows)
+        return Batch(inputs, targets, weights), rows
 
     def _weights(self, output: Output, truth: Array, row_weights: Array | None) -> Array | None:
         if not self.training or output.class_weights is None:
@@ -103,7 +109,7 @@ class Batcher:
 class SequenceBatcher(Batcher):
     """Every batch is full. Its loss is the mean over the time steps that are no padding."""
 
-    def _stack(self, chunk: Examples, size: int) -> Batches:
+    def _stack(self, chunk: Examples, size: int) -> Stacked:
         assert chunk.origins is not None
         steps, length = len(chunk) // size, chunk.truths[0].shape[1]
 
@@ -127,6 +133,53 @@ class SequenceBatcher(Batcher):
             inputs = [
                 np.repeat(each[None, :1], steps, 0).astype(np.float32) for each in chunk.inputs
             ]
-            return Batches(inputs, targets, weights, rows, np.ones((steps, 1), np.float32), is_real)
+            return Batch(inputs, targets, weights, np.ones((steps, 1), np.float32), is_real), rows
         inputs = [stacked(each, -1, *each.shape[1:]) for each in chunk.inputs]
-        return Batches(inputs, targets, weights, rows, starts, is_real)
+        return Batch(inputs, targets, weights, starts, is_real), rows
+
+
+def steps_per_pass(source: Source, batch_size: int) -> int:
+    return math.ceil(source.rows / (source.lanes or batch_size))
+
+
+class BatchStream:
+    """A source's rows, pass after pass, from any step on. It reads forwards only.
+
+    `on_pass` is told the number of each pass that begins.
+    """
+
+    def __init__(
+        self, source: Source, batcher: Batcher, ranks: Ranks, on_pass: Callable[[int], None]
+    ) -> None:
+        self._source, self._batcher, self._ranks, self._on_pass = source, batcher, ranks, on_pass
+        self._steps_per_pass = steps_per_pass(source, batcher.size)
+        values = source.row_size + 4 * sum(math.prod(each.target.shape) for each in batcher.outputs)
+        # It does not depend on timing, so that sums repeat exactly.
+        self._steps_per_chunk = min(max(1, _CHUNK_VALUES // (values * batcher.size)), _CHUNK_STEPS)
+        self._chunks: Iterator[tuple[range, Examples]] | None = None
+        self._held: tuple[range, Examples] | None = None
+
+    def read(self, start: int, stop: int, one_by_one: bool = False) -> Iterator[Examples]:
+        """Yield the rows of these steps."""
+        self._chunks = self._chunks or self._chunks_from(start)
+        while start < stop:
+            while self._held is None or start not in self._held[0]:
+                self._held = next(self._chunks)
+            (steps, chunk), size = self._held, self._batcher.size
+            end = start + 1 if one_by_one else min(stop, steps.stop)
+            first, last = ((step - steps.start) * size for step in (start, end))
+            yield self._batcher.cut(chunk, first, min(last, len(chunk)))
+            start = end
+
+    def _chunks_from(self, step: int) -> Iterator[tuple[range, Examples]]:
+        size, each = self._batcher.size, self._steps_per_chunk
+        for number in itertools.count(step // self._steps_per_pass):
+            first, end = number * self._steps_per_pass, (number + 1) * self._steps_per_pass
+            if first >= step:
+                self._on_pass(number)
+            chunks = gathered_chunks(self._source, number, size * each, size, self._ranks)
+            for start in range(first, end, each):
+                chunk = next(chunks)
+                for _ in chunks if start + each >= end else ():
+                    pass  # a stream checks itself at its end
+                yield range(start, min(start + each, end)), chunk

@@ -1,8 +1,11 @@
 """Calls Keras callbacks from the loop, so that they see and steer what they would in `fit`."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,11 +15,12 @@ from keras.callbacks import Callback
 from nasrun.artifacts.checkpoint_file import can_store
 from nasrun.callbacks import CSVExtendedLogger, StopIfUnfeasible, TimeStopping
 from nasrun.components.callback_factories import PATIENT
-from nasrun.components.file_callbacks import LOGGERS
+from nasrun.components.file_callbacks import LOGGERS, continue_logs, point_into
 from nasrun.components.outputs import Output
+from nasrun.distribution.agreement import follow_chief
 from nasrun.errors import OutOfTimeError
-from nasrun.model.network import Network
-from nasrun.training.schedule import Clock
+from nasrun.training.schedule import StepSchedule
+from nasrun.training.weights import TrialState
 
 # These touch no layer, so they are spared the copying of weights to the model and back.
 _LIGHT = (
@@ -29,89 +33,152 @@ _NOT_STATE = {"params", "min_delta", "filepath"}
 _OLDER_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
 
 
-class _StandIn:
-    """All that a light callback needs of a model."""
+class CallbackRunner:
+    """The callbacks of one trial. They run on the chief, and the other ranks follow.
 
-    def __init__(self, network: Network, optimizer: keras.Optimizer) -> None:
-        self.get_weights, self.set_weights = network.weights.get, network.weights.set
-        self.optimizer = optimizer
-        self.stop_training = False
-
-
-class Hooks:
-    """The callbacks of one trial. They run on the chief, and the other ranks follow."""
+    Attributes:
+        stopped: Whether one has asked to stop.
+    """
 
     def __init__(
         self,
         callbacks: Sequence[Callback],
-        network: Network,
+        trial: TrialState,
         optimizer: keras.Optimizer,
-        clock: Clock,
+        schedule: StepSchedule,
     ) -> None:
-        self.callbacks, self._clock = callbacks, clock
-        params = {"epochs": clock.epochs, "steps": clock.steps_per_epoch, "verbose": 0}
-        self._network, self._optimizer = network, optimizer
-        self._stand_in = _StandIn(network, optimizer)
-        self._ranks = network.replicas.ranks
+        self.callbacks, self.stopped = callbacks, False
+        self._trial, self._optimizer, self._schedule = trial, optimizer, schedule
+        self._blames = [each.make.blame for each in trial.network.problem.spec.callbacks]
         self._hear_batches = self._who_needs_batch_hooks()
-        network.model.stop_training = False
         self._shows_model = not all(type(callback) in _LIGHT for callback in callbacks)
-        if self._shows_model:
-            network.weights.copy_to_model()
-            # Begun from inside one replica, the lending would miss the others.
-            if network.replicas.local_count > 1:
-                network.weights.lend()
-            with network.sandbox:
-                _compile(network)
-            network.model.optimizer = optimizer
-        for callback in callbacks if self._ranks.is_chief else ():
-            with self._weights_in_model(callback):
-                callback.set_model(self._stand_in if type(callback) in _LIGHT else network.model)
-            # Told which epoch is the last, it would drop the raw weights that an extension needs.
-            swaps = isinstance(callback, keras.callbacks.SwapEMAWeights)
-            callback.set_params(params | ({"epochs": 0} if swaps else {}))
+        # All that a light callback needs of a model.
+        self._light_model = types.SimpleNamespace(
+            get_weights=trial.weights.get,
+            set_weights=trial.weights.set,
+            optimizer=optimizer,
+            stop_training=False,
+        )
+        trial.network.model.stop_training = False
 
-    @property
-    def stopped(self) -> bool:
-        """Whether a callback has asked to stop."""
-        return bool(self._stand_in.stop_training or self._network.model.stop_training)
+    def begin(self, directory: Path | None, epochs_done: int) -> None:
+        """Give the callbacks their model and their folder, and begin the training."""
+        self._on_chief(lambda: self._set_up(directory, epochs_done))
+        self.call("on_train_begin", {})
 
-    def listen_to(self, *hooks: str) -> bool:
+    def has(self, *hooks: str) -> bool:
         """Return whether any callback has one of these hooks."""
-        return any(map(self._listeners, hooks))
+        return any(map(self._having, hooks))
 
     def call(self, hook: str, *args: Any, warming_up: bool = False) -> None:
         """Call one hook of every callback that has it, and take over what they change."""
-        if not self._listeners(hook):
-            return
-        replacements = self._network.weights.replacements
-        if self._ranks.is_chief:
-            self._call_listeners(hook, args, warming_up)
-        changes = self._clock.rate_factor, self.stopped, self._who_needs_batch_hooks()
-        replaced = self._network.weights.replacements > replacements
-        changes, replaced = self._ranks.from_chief(lambda: (changes, replaced))
-        self._clock.rate_factor, stopped, self._hear_batches = changes
-        if not self._ranks.is_chief:
-            self._stand_in.stop_training = stopped
-        if replaced:
-            self._network.follow_chief(self._optimizer.variables)
+        if self._having(hook):
+            self._on_chief(lambda: self._call_each(hook, args, warming_up))
 
-    def _listeners(self, hook: str) -> list[Callback]:
-        pairs = zip(self.callbacks, self._hear_batches, strict=True)
+    def swap_back(self) -> None:
+        """Undo `SwapEMAWeights`, so that the optimizer finds its averages where it left them."""
+        for callback in self.callbacks:
+            if isinstance(callback, keras.callbacks.SwapEMAWeights):
+                self._on_chief(functools.partial(callback.on_epoch_begin, 0), replaces=True)
+
+    def end(self, logs: dict[str, float]) -> None:
+        """End the training, and call no hook any more. Callbacks may restore earlier weights."""
+        self.call("on_train_end", logs)
+        if self._shows_model:  # a callback may have kept the model, to use it later
+            self._trial.weights.copy_to_model()
+        self.callbacks, self._hear_batches = [], []
+
+    def close_files(self) -> None:
+        """Let the loggers close their files, when the training ends in an error."""
+        for callback in self.callbacks:
+            if isinstance(callback, LOGGERS):
+                with contextlib.suppress(Exception):  # the error that ended the training matters
+                    callback.on_train_end()
+
+    def state(self) -> dict[str, Any]:
+        """Return the rate's factor, and those attributes of the callbacks that are plain data."""
+        kept = [
+            {
+                name: value
+                for name, value in vars(each).items()
+                if not isinstance(each, LOGGERS) and name not in _NOT_STATE and can_store(value)
+            }
+            for each in self.callbacks
+        ]
+        return {
+            "rate_factor": self._schedule.rate_factor,
+            "stopped": self.stopped,
+            "callbacks": kept,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._schedule.rate_factor = state["rate_factor"]
+        self.stopped = self._light_model.stop_training = state["stopped"]
+        for callback, attributes in zip(self.callbacks, state["callbacks"], strict=True):
+            for name, value in attributes.items():
+                setattr(callback, name, value)
+        self._hear_batches = self._who_needs_batch_hooks()
+
+    def _on_chief(self, action: Callable[[], None], replaces: bool = False) -> None:
+        ranks, weights = self._trial.placement.ranks, self._trial.weights
+
+        def changes() -> tuple[float, bool, list[bool], bool]:
+            before = weights.replacements
+            action()
+            stopped = self._light_model.stop_training or self._trial.network.model.stop_training
+            replaced = replaces or weights.replacements > before
+            return (
+                self._schedule.rate_factor,
+                bool(stopped),
+                self._who_needs_batch_hooks(),
+                replaced,
+            )
+
+        factor, self.stopped, self._hear_batches, replaced = ranks.from_chief(changes)
+        self._schedule.rate_factor = factor
+        if replaced:
+            follow_chief(ranks, weights, self._optimizer.variables)
+
+    def _set_up(self, directory: Path | None, epochs_done: int) -> None:
+        trial, model = self._trial, self._trial.network.model
+        point_into(directory, self.callbacks)
+        continue_logs(self.callbacks, epochs_done)
+        if self._shows_model:
+            trial.weights.copy_to_model()
+            if (
+                len(trial.placement.devices) > 1
+            ):  # begun inside one replica, it would miss the others
+                trial.weights.keep_in_model()
+            with trial.random_state, trial.placement.scope():
+                _compile(model, trial.network.outputs)
+            model.optimizer = self._optimizer
+        params = {"epochs": self._schedule.epochs, "steps": self._schedule.steps_per_epoch}
+        for index, callback in enumerate(self.callbacks):
+            # Told which epoch is the last, it would drop the raw weights that an extension needs.
+            swaps = isinstance(callback, keras.callbacks.SwapEMAWeights)
+            with self._running(index):
+                callback.set_model(self._light_model if type(callback) in _LIGHT else model)
+                callback.set_params(params | {"verbose": 0} | ({"epochs": 0} if swaps else {}))
+
+    def _having(self, hook: str) -> list[int]:
+        pairs = enumerate(zip(self.callbacks, self._hear_batches, strict=True))
         return [
-            each for each, hears in pairs if (hears or "batch" not in hook) and _has(each, hook)
+            index
+            for index, (each, hears) in pairs
+            if (hears or "batch" not in hook) and _has(each, hook)
         ]
 
     def _who_needs_batch_hooks(self) -> list[bool]:
         return [bool(getattr(each, "needs_batch_hooks", True)) for each in self.callbacks]
 
-    def _call_listeners(self, hook: str, args: Any, warming_up: bool) -> None:
-        planned_rate = self._clock.planned_rate(hook.endswith("begin") and "test" not in hook)
-        shown = np.float32(planned_rate * self._clock.rate_factor)
+    def _call_each(self, hook: str, args: Any, warming_up: bool) -> None:
+        planned_rate = self._schedule.planned_rate(hook.endswith("begin") and "test" not in hook)
+        shown = np.float32(planned_rate * self._schedule.rate_factor)
         self._optimizer.learning_rate = shown
-        with self._network.sandbox:
-            for callback in self._listeners(hook):
-                with self._weights_in_model(callback), _no_patience(callback, warming_up):
+        with self._trial.random_state:
+            for index in self._having(hook):
+                callback = self.callbacks[index]
+                with self._running(index), _no_patience(callback, warming_up):
                     getattr(callback, hook)(*args)
                 if isinstance(callback, StopIfUnfeasible) and callback.stopped:
                     raise OutOfTimeError(
@@ -119,57 +186,15 @@ class Hooks:
                         f"StopIfUnfeasible allows {callback.time_limit:g}."
                     )
         if (rate := float(self._optimizer.learning_rate)) != shown and planned_rate:
-            self._clock.rate_factor = rate / planned_rate
+            self._schedule.rate_factor = rate / planned_rate
 
-    def swap_back(self) -> None:
-        """Undo `SwapEMAWeights`, so that the optimizer finds its averages where it left them."""
-        for callback in self.callbacks:
-            if isinstance(callback, keras.callbacks.SwapEMAWeights):
-                if self._ranks.is_chief:
-                    callback.on_epoch_begin(0)
-                self._network.follow_chief(self._optimizer.variables)
-
-    def dismiss(self) -> None:
-        """Call no hook any more. A callback may have kept the model, to use it later."""
-        if self._shows_model:
-            self._network.weights.copy_to_model()
-        self.callbacks, self._hear_batches = [], []
-
-    def close_files(self) -> None:
-        """Let the loggers close their files, when the training ends in an error."""
-        for callback in self.callbacks if self._ranks.is_chief else ():
-            if isinstance(callback, LOGGERS):
-                with contextlib.suppress(Exception):  # the error that ended the training matters
-                    callback.on_train_end()
-
-    def state(self) -> dict[str, Any]:
-        """Return the rate's factor, and those attributes of the callbacks that are plain data."""
-        attributes: Any = [
-            {} if isinstance(each, LOGGERS) else vars(each) for each in self.callbacks
-        ]
-        kept = [
-            {
-                name: value
-                for name, value in each.items()
-                if name not in _NOT_STATE and can_store(value)
-            }
-            for each in attributes
-        ]
-        return {"rate_factor": self._clock.rate_factor, "stopped": self.stopped, "callbacks": kept}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._clock.rate_factor, self._stand_in.stop_training = (
-            state["rate_factor"],
-            state["stopped"],
-        )
-        for callback, attributes in zip(self.callbacks, state["callbacks"], strict=True):
-            for name, value in attributes.items():
-                setattr(callback, name, value)
-        self._hear_batches = self._who_needs_batch_hooks()
-
-    def _weights_in_model(self, callback: Callback) -> contextlib.AbstractContextManager[None]:
-        is_light = type(callback) in _LIGHT
-        return contextlib.nullcontext() if is_light else self._network.weights.lent_to_model()
+    @contextlib.contextmanager
+    def _running(self, index: int) -> Iterator[None]:
+        """Return the block in which one callback's code runs."""
+        kind = type(self.callbacks[index])
+        shown = contextlib.nullcontext() if kind in _LIGHT else self._trial.weights.in_model()
+        with shown, self._blames[index](f"The callback {kind.__name__} fails."):
+            yield
 
 
 @contextlib.contextmanager
@@ -205,13 +230,11 @@ def _taking_labels(output: Output) -> Any:
     return loss
 
 
-def _compile(network: Network) -> None:
+def _compile(model: keras.Model, outputs: Sequence[Output]) -> None:
     """Let a callback call `model.evaluate`, which then gives the loss."""
-    outputs = network.outputs
-    with network.replicas.strategy.scope():
-        network.model.compile(
-            optimizer=None,
-            loss=[_taking_labels(output) for output in outputs],
-            loss_weights=[output.loss_weight for output in outputs],
-            jit_compile=False,
-        )
+    model.compile(
+        optimizer=None,
+        loss=[_taking_labels(output) for output in outputs],
+        loss_weights=[output.loss_weight for output in outputs],
+        jit_compile=False,
+    )

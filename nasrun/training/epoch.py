@@ -1,100 +1,116 @@
-"""Runs one source through the network, to train on it or to measure it."""
+"""Runs a source through the network, to train on it or to measure it."""
 
 import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from nasrun.data.shards import Shard
-from nasrun.data.sources import Examples, Source
-from nasrun.model.network import Network
+from nasrun.data.arrays import Array
+from nasrun.data.sources import Examples, RowOrder, Source
 from nasrun.model.sizes import activations_per_row
-from nasrun.training.batches import Batcher, SequenceBatcher
-from nasrun.training.callback_runner import Hooks
+from nasrun.training.batches import Batch, Batcher, BatchStream, SequenceBatcher, steps_per_pass
+from nasrun.training.callback_runner import CallbackRunner
 from nasrun.training.epoch_metrics import EpochMetrics
-from nasrun.training.feed import Feed, steps_per_pass
-from nasrun.training.pace import Pace
-from nasrun.training.schedule import Clock
-from nasrun.training.step import Steps
+from nasrun.training.schedule import StepSchedule
+from nasrun.training.step import StepRunner
+from nasrun.training.weights import TrialState
 
-_MEASURING_ACTIVATIONS = 2**21
-_MEASURING_ROWS = 512
+_MEASURING_ACTIVATIONS, _MEASURING_ROWS = 2**21, 512
+_SECONDS_PER_CALL = 0.5  # so that Ctrl-C and time limits act quickly
 
 
-@dataclass
-class Sweep:
-    """With a `clock` it trains. Without `hooks`, no callback hears of it.
+class EpochRunner:
+    """With a `schedule` it trains. Without `callbacks`, none hears of it.
+
+    `on_steps` is told how many training steps each call into the graph made, if any.
 
     Attributes:
-        on_steps: Is told how many training steps each call into the graph made, if any.
+        latest: The metrics of the last run, also if an error has cut it short.
     """
 
-    network: Network
-    source: Source
-    steps: Steps
-    batch_size: int
-    on_steps: Callable[[int], None] = lambda _: None
-    hooks: Hooks | None = None
-    clock: Clock | None = None
-    _pace: Pace = field(default_factory=Pace)
-
-    def __post_init__(self) -> None:
-        training, rows = self.clock is not None, self.source.rows
-        self._name, self._ranks = "train" if training else "test", self.network.replicas.ranks
-        network, size = self.network, self.batch_size
-        independent = network.has_independent_rows(training)
-        if independent and not training and not self._batch_hooks():
-            fitting = _MEASURING_ACTIVATIONS // activations_per_row(network.model)
+    def __init__(
+        self,
+        step: StepRunner,
+        source: Source,
+        batch_size: int,
+        on_steps: Callable[[int], None] = lambda _: None,
+        callbacks: CallbackRunner | None = None,
+        schedule: StepSchedule | None = None,
+    ) -> None:
+        self.step, self._source, self._on_steps = step, source, on_steps
+        self._callbacks, self._schedule, self._steps_per_call = callbacks, schedule, 1
+        self._network, self._ranks = step.trial.network, step.trial.placement.ranks
+        self._stage, rows, size = "train" if schedule else "test", source.rows, batch_size
+        if step.has_independent_rows and not schedule and not self._batch_callbacks():
+            fitting = _MEASURING_ACTIVATIONS // activations_per_row(self._network.model)
             size = math.ceil(rows / math.ceil(rows / max(size, min(fitting, _MEASURING_ROWS))))
-        size = self.source.lanes or min(size, rows)
-        kind = SequenceBatcher if self.source.lanes else Batcher
-        part = Shard(self._ranks.index, self._ranks.count, size)
-        self.batcher = kind(network.outputs, size, independent and rows % size > 0, training, part)
+        size = source.lanes or min(size, rows)
+        pads = step.has_independent_rows and rows % size > 0
+        self.batcher = (SequenceBatcher if source.lanes else Batcher)(
+            self._network.outputs, size, pads, schedule is not None, self._ranks.shard(size)
+        )
+        self.latest: EpochMetrics | None = None
 
-    def feed(self, on_pass: Callable[[int], None] = lambda _: None) -> Feed:
-        return Feed(self.source, self.batcher, self._ranks, on_pass)
+    def stream(self, on_pass: Callable[[int], None] = lambda _: None) -> BatchStream:
+        return BatchStream(self._source, self.batcher, self._ranks, on_pass)
 
-    def measure(self, keeps_predictions: bool = False) -> EpochMetrics:
-        """Return the measures of the current weights on the whole source."""
-        steps = steps_per_pass(self.source, self.batcher.size)
-        return self.run(self.feed(), 0, steps, keeps_predictions)
+    def measure(
+        self, keeps_predictions: bool = False, most_steps: int | None = None
+    ) -> EpochMetrics:
+        """Return the metrics of the current weights on the source."""
+        steps = steps_per_pass(self._source, self.batcher.size)
+        return self.run(self.stream(), 0, min(steps, most_steps or steps), keeps_predictions)
 
     def run(
-        self, feed: Feed, start: int, stop: int, keeps_predictions: bool = False
+        self, stream: BatchStream, start: int, stop: int, keeps_predictions: bool = False
     ) -> EpochMetrics:
         """Run some steps. Training ends sooner if a callback says so, or a loss is not finite."""
-        measures = EpochMetrics(self.network.outputs, self.network.loss_names, keeps_predictions)
-        hooks = self._batch_hooks()
-        for batch, chunk in enumerate(
-            feed.read(start, stop, 1) if hooks else feed.read(start, stop)
-        ):
-            if hooks:
-                hooks.call(f"on_{self._name}_batch_begin", batch, {})
-            self._run_chunk(chunk, measures)
-            if hooks:
-                hooks.call(f"on_{self._name}_batch_end", batch, measures.logs(running=True))
-            if self.clock and ((hooks and hooks.stopped) or not measures.is_finite):
+        metrics = self.latest = EpochMetrics(self._network.problem, keeps_predictions)
+        callbacks = self._batch_callbacks()
+        for batch, chunk in enumerate(stream.read(start, stop, one_by_one=bool(callbacks))):
+            if callbacks:
+                callbacks.call(f"on_{self._stage}_batch_begin", batch, {})
+            self._run_chunk(chunk, metrics)
+            if callbacks:
+                callbacks.call(f"on_{self._stage}_batch_end", batch, metrics.logs(running=True))
+            if self._schedule and ((callbacks and callbacks.stopped) or not metrics.is_finite):
                 break
-        return measures
+        return metrics
 
-    def _run_chunk(self, chunk: Examples, measures: EpochMetrics) -> None:
+    def _run_chunk(self, chunk: Examples, metrics: EpochMetrics) -> None:
         predictions = []
-        for batches in self.batcher(chunk):
+        for batches, rows in self.batcher(chunk):
             losses, done = [], 0
-            while done < len(batches):
-                some = batches[done : done + min(self._ranks.exchange(self._pace.steps))]
-                rates = self.clock.take(len(some)) if self.clock else None
-                with self._pace.timing(len(some)):
-                    step_losses, predicted = self.steps(some, rates)
+            while done < len(rows):
+                count = min(len(rows) - done, *self._ranks.exchange(self._steps_per_call))
+                step_losses, predicted = self._call(batches, done, count)
                 losses.append(step_losses)
                 predictions.append(predicted)
-                done += len(some)
-                self.on_steps(len(some) if self.clock else 0)
-            measures.add_losses(np.concatenate(losses), batches.rows)
+                done += count
+                self._on_steps(count if self._schedule else 0)
+            metrics.add_losses(np.concatenate(losses), rows)
         joined = [np.concatenate(parts)[: len(chunk)] for parts in zip(*predictions, strict=True)]
-        measures.add_predictions(chunk, joined)
+        metrics.add_predictions(chunk, joined)
 
-    def _batch_hooks(self) -> Hooks | None:
-        names = (f"on_{self._name}_batch_{end}" for end in ("begin", "end"))
-        return self.hooks if self.hooks and self.hooks.listen_to(*names) else None
+    def _call(self, batches: Batch, first: int, count: int) -> tuple[Array, list[Array]]:
+        """Run some steps, and learn how many fit into a call. Results never depend on that."""
+        rates = self._schedule.take(count) if self._schedule else None
+        started = time.perf_counter()
+        made = self.step(batches.map(lambda each: each[first : first + count]), rates)
+        fitting = int(count * _SECONDS_PER_CALL / (time.perf_counter() - started + 1e-9))
+        # A short call is mostly overhead or tracing, so it is no reason to slow down.
+        is_short = count < self._steps_per_call
+        self._steps_per_call = max(1, fitting, self._steps_per_call if is_short else 1)
+        return made
+
+    def _batch_callbacks(self) -> CallbackRunner | None:
+        hooks = (f"on_{self._stage}_batch_{end}" for end in ("begin", "end"))
+        return self._callbacks if self._callbacks and self._callbacks.has(*hooks) else None
+
+
+def measuring_runner(trial: TrialState, split: str, batch_size: int, **options: Any) -> EpochRunner:
+    """Return a runner that reads a split in its own order, and does not train."""
+    source = trial.network.problem.source(split, RowOrder(), batch_size)
+    return EpochRunner(StepRunner(trial, batch_size), source, batch_size, **options)

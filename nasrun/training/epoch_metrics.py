@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nasrun._util.history_keys import output_prefix
+from nasrun._util.history_keys import loss_names, output_prefix
 from nasrun._util.trees import unwrap
 from nasrun.components.accumulators import KeptRows, WholeSetAccumulator, as_tensors
-from nasrun.components.outputs import Output
+from nasrun.components.prepared_problem import PreparedProblem
 from nasrun.data.arrays import Array
 from nasrun.data.sequences import as_sequences, real_steps
 from nasrun.data.sources import Examples
 from nasrun.data.targets import Target
+from nasrun.errors import ConfigError
 
 Logs = dict[str, float]
 
@@ -24,16 +25,17 @@ class EpochMetrics:
     The rows of sequences are their time steps.
     """
 
-    def __init__(
-        self, outputs: Sequence[Output], loss_names: Sequence[str], keeps_predictions: bool = False
-    ) -> None:
-        self._outputs, self._loss_names = outputs, loss_names
+    def __init__(self, problem: PreparedProblem, keeps_predictions: bool = False) -> None:
+        outputs, spec = problem.outputs, problem.spec
+        self._outputs, self._difficulty = outputs, spec.difficulty
+        terms, flood_level = [*spec.config.loss_terms], spec.hyperparameters.flood_level
+        self._loss_names = loss_names(len(outputs), terms, flood_level)
         self._accumulators = [
             [each.start(output.target, self._call_users_metric) for each in output.metrics]
             for output in outputs
         ]
         self._kept = [KeptRows() for _ in outputs] if keeps_predictions else []
-        self._losses = np.zeros(1 + len(loss_names))
+        self._losses = np.zeros(1 + len(self._loss_names))
         self._rows = 0
         self._origins: list[Array] = []
         self._predictions_are_finite = True
@@ -69,26 +71,28 @@ class EpochMetrics:
                     if metric.takes_probabilities
                     else predicted
                 )
-                accumulator.add(truth, scores)
+                with metric.blame(f"The metric {metric.key.name!r} fails."):
+                    accumulator.add(truth, scores)
             if self._kept:
                 self._kept[index].add(truth, predicted)
 
-    def logs(self, running: bool = False) -> Logs:
+    def logs(self, running: bool = False, prefix: str = "") -> Logs:
         """Return every value by its name. `running` skips those that reread all the rows."""
         total, *parts = (self._losses / self._rows).tolist()
         logs = {"loss": total if self._predictions_are_finite else math.nan}
         logs |= {name: part for name, part in zip(self._loss_names, parts, strict=True) if name}
         for index, output in enumerate(self._outputs):
-            prefix = output_prefix(index, len(self._outputs))
+            of_output = output_prefix(index, len(self._outputs))
             for metric, accumulator in zip(output.metrics, self._accumulators[index], strict=True):
                 if not (running and isinstance(accumulator, WholeSetAccumulator)):
-                    value = accumulator.result() if self._predictions_are_finite else math.nan
-                    logs[prefix + metric.key.name] = value
-        return logs
+                    with metric.blame(f"The metric {metric.key.name!r} fails."):
+                        value = accumulator.result() if self._predictions_are_finite else math.nan
+                    logs[of_output + metric.key.name] = value
+        return {prefix + name: value for name, value in logs.items()}
 
     def predictions(self) -> dict[str, Any]:
         """Return `y_true` and `y_pred` if they were kept: lists, for several outputs."""
-        if not self._kept:
+        if not (self._kept and self._predictions_are_finite):
             return {}
         truths, predictions = zip(*(accumulator.rows() for accumulator in self._kept), strict=True)
         labels = [*map(_labels, (each.target for each in self._outputs), truths)]
@@ -96,7 +100,23 @@ class EpochMetrics:
         grouped = {name: [*map(self._by_example, side)] for name, side in sides.items()}
         return {name: unwrap(side) for name, side in grouped.items()}
 
-    def errors(self) -> tuple[Array, Array]:
+    def difficulties(self) -> tuple[Array, Array]:
+        """Return how hard each example is, and its class, from the predictions that were kept."""
+        errors, classes = self._errors()
+        if self._difficulty is None:
+            return errors, classes
+        predictions = self.predictions()
+        with self._difficulty.blame("resample_by fails."):
+            given = self._difficulty.call(predictions["y_true"], predictions["y_pred"])
+        own = [np.ravel(each) for each in (given if isinstance(given, tuple) else (given, classes))]
+        if [len(each) for each in own] != [len(errors)] * 2 or np.isnan(own[0]).any():
+            raise ConfigError(
+                f"resample_by must return a number for each of the {len(errors)} examples, or a "
+                "tuple of those and each one's class."
+            )
+        return own[0], own[1]
+
+    def _errors(self) -> tuple[Array, Array]:
         """Return each example's mean absolute error, and its class if it has just one."""
         errors: Any = 0
         for output, kept in zip(self._outputs, self._kept, strict=True):

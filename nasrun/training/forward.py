@@ -1,148 +1,184 @@
 """Traces one batch's way forward: through every replica, to the loss."""
 
+import contextlib
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from nasrun._tf import private
-from nasrun._tf.direct_ops import tracing_directly
+from nasrun._tf.loops import LoopOptions
 from nasrun._util.trees import unwrap
 from nasrun.components.loss_terms import feature_names
+from nasrun.components.outputs import Output
+from nasrun.distribution.batch_norm import synchronising
+from nasrun.failures import CHOSEN
 from nasrun.model.network import Network
-from nasrun.model.recurrence import unrolling_stateful_cells
+from nasrun.model.recurrence import Recurrence
+from nasrun.training.batches import Batch
+from nasrun.training.weights import TrialState
+
+# The names of ops begin with these, so that an error in the graph tells whose it is.
+_NETWORK_SCOPE, _LOSS_SCOPE = "of_network", "of_loss_{}"
 
 
-class Batch(NamedTuple):
-    """One step's tensors. For sequences, `starts` marks the rows that begin one."""
+class StepState(NamedTuple):
+    """What goes from step to step: the values of `Weights.stateful`, and each row's RNN state."""
 
-    inputs: list[Any]
-    targets: list[Any]
-    weights: list[Any]
-    starts: Any
-    is_real: Any
+    layers: list[Any]
+    rnns: list[Any]
 
 
-class Carried(NamedTuple):
-    """What goes from step to step: the weights' `state`, and each row's recurrent `memory`."""
-
-    state: list[Any]
-    memory: list[Any]
-
-
-@dataclass(frozen=True)
-class _Forward:
-    """What one replica made."""
-
-    tensors: list[Any]
-    own_losses: list[Any]
-    views: list[Any]
-    carried: Carried
-
-
-class Pass:
-    """Each replica runs the network on its share of the rows.
-
-    The loss is then taken once, over the gathered predictions, so it is the same on any number of
-    replicas, whatever the loss is.
+class ForwardPass(NamedTuple):
+    """What some rows gave.
 
     Attributes:
-        losses: The total, and then its parts: each output's, and each term's.
+        losses: Of a batch, the total and then each output's and each term's. Of one replica, those
+            that its layers added.
         views: The trainable variables, as the first replica saw them.
     """
 
-    def __init__(
-        self, network: Network, buffers: list[Any], carried: Carried, batch: Batch, training: bool
-    ) -> None:
-        self._network, self._batch, self._training = network, batch, training
-        rows, outputs = batch.targets[0].shape[0], network.outputs
-        forward = functools.partial(self._forward, buffers, carried.state)
-        starts = [] if batch.starts is None else [batch.starts]
-        with (
-            tracing_directly(network.traced, network.is_inline),
-            unrolling_stateful_cells(network.layers),
-        ):
-            replicas = network.replicas.map(
-                forward, [*batch.inputs, *starts, *carried.memory], rows
-            )
-        gathered = network.replicas.gather([each.tensors for each in replicas], rows)
-        self.predictions, self.views = gathered[: len(outputs)], replicas[0].views
-        memories = zip(*(each.carried.memory for each in replicas), strict=True)
-        state = network.weights.state_for(-network.replicas.first, replicas[0].carried.state)
-        self.carried = Carried(state, [tf.concat(each, 0) for each in memories])
+    predictions: list[Any]
+    losses: list[Any]
+    views: list[Any]
+    state: StepState
 
-        judged = zip(outputs, batch.targets, self.predictions, batch.weights, strict=True)
-        losses = [tf.cast(output.batch_loss(*rest), tf.float32) for output, *rest in judged]
-        main = _total(list(map(_weighted, losses, (each.loss_weight for each in outputs))))
-        if training and network.flood_level:
-            main = tf.abs(main - network.flood_level) + network.flood_level
-        terms = self._terms(gathered[len(outputs) :]) if network.terms else []
-        weighted = map(_weighted, terms, (each.weight for each in network.terms))
-        self.losses = [_total([main, *weighted, *self._own_losses(replicas)]), *losses, *terms]
 
-    def _forward(
-        self, buffers: list[Any], state: list[Any], replica: int, share: float, shards: list[Any]
-    ) -> _Forward:
-        network, weights, count = self._network, self._network.weights, len(self._batch.inputs)
-        inputs, (starts, *memory) = shards[:count], shards[count:] or [None]
+def forward(
+    trial: TrialState,
+    buffers: list[Any],
+    state: StepState,
+    batch: Batch,
+    training: bool,
+    options: LoopOptions,
+) -> ForwardPass:
+    """Run each replica on its share of the rows, and take the loss once over all predictions.
+
+    So it is the same on any number of replicas, whatever the loss is.
+    """
+    network, placement, spec = trial.network, trial.placement, trial.network.problem.spec
+    rows, count, recurrence = (
+        batch.targets[0].shape[0],
+        len(batch.inputs),
+        Recurrence(network.layers),
+    )
+
+    def on_replica(replica: int, share: float, shards: list[Any]) -> ForwardPass:
+        inputs, (starts, *rnn_state) = shards[:count], shards[count:] or [None]
         # Each replica is traced in a thread of its own, which starts with no Keras state.
-        private.keras_state()[private.SEED_GENERATOR] = network.sandbox.seed_generator
-        views = weights.views(buffers)
-        values = views + weights.state_for(replica, state)
-        mapping = list(zip(weights.trainable + weights.stateful, values, strict=True))
+        private.use_seed_generator(trial.random_state.seed_generator)
+        views, stateful = trial.weights.views(buffers), trial.weights.stateful
+        values = views + trial.weights.state_for(replica, state.layers)
+        mapping = list(zip(trial.weights.trainable + stateful, values, strict=True))
         with (
             keras.StatelessScope(mapping, collect_losses=True) as scope,
-            network.recurrence.carrying(starts, memory) as new_memory,
+            recurrence.carrying(starts, rnn_state) as new_rnn_state,
+            _in_network(),
         ):
-            made = network.traced(unwrap(inputs), training=self._training)
-        shows_inputs = any("inputs" in term.wants for term in network.terms)
-        return _Forward(
-            keras.tree.flatten(made) + (inputs if shows_inputs else []),
-            [tf.reduce_sum(loss) * share for loss in scope.losses],
-            views,
-            Carried([scope.get_current_value(each) for each in weights.stateful], new_memory),
+            made = keras.tree.flatten(network.with_features(unwrap(inputs), training=training))
+        shown = inputs if any("inputs" in term.wants for term in spec.terms) else []
+        new_state = StepState([*map(scope.get_current_value, stateful)], new_rnn_state)
+        return ForwardPass(
+            made + shown, [tf.reduce_sum(each) * share for each in scope.losses], views, new_state
         )
 
-    def _terms(self, others: list[Any]) -> list[Any]:
-        """Return each term's value, given the gathered features and then the inputs."""
-        network, batch = self._network, self._batch
+    in_chunks = batch.starts is not None
+    with (
+        placement.path.tracing(network.with_features, network.layers, options, placement.replicas),
+        synchronising(network.layers, placement),
+        recurrence.intercepting(in_chunks),
+    ):
+        tensors = [*batch.inputs, *([batch.starts, *state.rnns] if in_chunks else [])]
+        replicas = placement.map(on_replica, tensors, rows)
+    gathered, first = placement.gather([each.predictions for each in replicas], rows), replicas[0]
+    with _in_network():
+        pairs = zip(trial.weights.trainable, first.views, strict=True)
+        penalties = [each.regularizer(view) for each, view in pairs if each.regularizer is not None]
+    added = placement.add_up_losses([loss for each in replicas for loss in each.losses], penalties)
+    rnn_states = zip(*(each.state.rnns for each in replicas), strict=True)
+    new_state = StepState(
+        trial.weights.state_for(-placement.first_replica, first.state.layers),
+        [tf.concat(each, 0) for each in rnn_states],
+    )
+    losses = _losses(trial, batch, gathered, added, training)
+    return ForwardPass(gathered[: len(network.outputs)], losses, first.views, new_state)
 
-        def shown(tensors: list[Any]) -> Any:
-            tensors = [tf.cast(each, tf.float32) for each in tensors]
-            if batch.is_real is None:
-                return tensors
-            return [tf.boolean_mask(each, batch.is_real > 0) for each in tensors]
 
-        names = feature_names(network.terms)
-        features = dict(zip(names, shown(others[: len(names)]), strict=True))
-        truths = zip(network.outputs, shown(batch.targets), strict=True)
-        lists = {
-            "inputs": shown(others[len(names) :]),
-            "y_true": [output.target.for_users(dense) for output, dense in truths],
-            "y_pred": shown(self.predictions),
-        }
-        offered = {name: unwrap(each) for name, each in lists.items()}
-        return [
-            term(offered | {"features": [features[name] for name in term.features]})
-            for term in network.terms
-        ]
+@contextlib.contextmanager
+def blaming_ops(network: Network) -> Iterator[None]:
+    """Blame an error that names an op on the network or the loss that made the op."""
+    try:
+        yield
+    except (tf.errors.OpError, LookupError) as error:  # the second, for an op without a gradient
+        losses: list[Any] = [*(each.loss for each in network.outputs), *network.problem.spec.terms]
+        for index, loss in enumerate(losses):
+            if f"{_LOSS_SCOPE.format(index)}/" in str(error):
+                with loss.blame("The loss fails."):
+                    raise
+        if f"{_NETWORK_SCOPE}/" in str(error):
+            with _in_network():
+                raise
+        raise
 
-    def _own_losses(self, replicas: list[_Forward]) -> list[Any]:
-        """Return what the layers and their regularisers add to the loss."""
-        ranks = self._network.replicas.ranks
-        terms = [loss for each in replicas for loss in each.own_losses]
-        terms += [
-            variable.regularizer(view) / ranks.count
-            for variable, view in zip(self._network.weights.trainable, self.views, strict=True)
-            if variable.regularizer is not None
-        ]
-        if not terms or ranks.count == 1:
-            return terms
-        # It has the value of all ranks' terms, and the gradient of this one's.
-        own = _total(terms)
-        return [tf.stop_gradient(ranks.sum([own])[0]) + (own - tf.stop_gradient(own))]
+
+@contextlib.contextmanager
+def _in_network() -> Iterator[None]:
+    with tf.name_scope(_NETWORK_SCOPE), CHOSEN("The network fails."):
+        yield
+
+
+def _losses(
+    trial: TrialState, batch: Batch, gathered: list[Any], added: list[Any], training: bool
+) -> list[Any]:
+    outputs, spec = trial.network.outputs, trial.network.problem.spec
+    parts = []
+    for index, output in enumerate(outputs):
+        with tf.name_scope(_LOSS_SCOPE.format(index)):
+            tensors = batch.targets[index], gathered[index], batch.weights[index]
+            parts.append(tf.cast(_output_loss(trial, output, *tensors), tf.float32))
+    main = _total([*map(_weighted, parts, (each.loss_weight for each in outputs))])
+    if training and (level := spec.hyperparameters.flood_level):
+        main = tf.abs(main - level) + level
+    offers = _offered_to_terms(trial.network, batch, gathered) if spec.terms else []
+    for term, offered in zip(spec.terms, offers, strict=True):
+        with tf.name_scope(_LOSS_SCOPE.format(len(parts))):
+            parts.append(term(offered))
+    terms = map(_weighted, parts[len(outputs) :], (each.weight for each in spec.terms))
+    return [_total([main, *terms, *added]), *parts]
+
+
+def _output_loss(
+    trial: TrialState, output: Output, dense: Any, predicted: Any, weights: Any
+) -> Any:
+    if output.loss.is_plain_cross_entropy:
+        if (loss := trial.placement.path.cross_entropy(dense, predicted, weights)) is not None:
+            return loss
+    return output.loss(
+        dense if output.loss.kind else output.target.for_users(dense), predicted, weights
+    )
+
+
+def _offered_to_terms(network: Network, batch: Batch, gathered: list[Any]) -> list[dict[str, Any]]:
+    """Return what each term may ask for, given the predictions, the features and the inputs."""
+
+    def shown(tensors: list[Any]) -> list[Any]:
+        tensors = [tf.cast(each, tf.float32) for each in tensors]
+        if batch.is_real is None:
+            return tensors
+        return [tf.boolean_mask(each, batch.is_real > 0) for each in tensors]
+
+    terms, made = network.problem.spec.terms, iter(shown(gathered))
+    predictions = [next(made) for _ in network.outputs]
+    features = {name: next(made) for name in feature_names(terms)}
+    truths = zip(network.outputs, shown(batch.targets), strict=True)
+    offered = {
+        "inputs": unwrap([*made]),
+        "y_true": unwrap([output.target.for_users(dense) for output, dense in truths]),
+        "y_pred": unwrap(predictions),
+    }
+    return [offered | {"features": [features[name] for name in term.features]} for term in terms]
 
 
 def _weighted(loss: Any, weight: float) -> Any:

@@ -1,145 +1,108 @@
-"""Keeps a trial's history, and finds the epoch and the weights that earn the objective."""
+"""A training's history, and which of its epochs has the weights that count."""
 
 import hashlib
 import math
 import time
-from dataclasses import dataclass, field
 from typing import Any
 
 from nasrun.data.arrays import Array
-from nasrun.objective import Objective
-from nasrun.result import History, Status, series_of
-from nasrun.training.epoch_metrics import EpochMetrics, Logs
-from nasrun.training.trainer import Epoch, Loop
+from nasrun.objective import Objective, Trained
+from nasrun.result import History, series_of
+from nasrun.training.epoch_metrics import Logs
 
 
-@dataclass
-class Outcome:
-    """How a trial stands. It is filled in as the trial goes, so a failure keeps its history."""
+class TrainingHistory:
+    """Is told of each epoch, and calls nothing back.
 
-    status: Status = "crashed"
-    value: float = math.nan
-    error: str | None = None
-    traceback: str | None = None
-    best_epoch: int | None = None
-    history: History = field(default_factory=dict)
-    test: Logs = field(default_factory=dict)
+    Attributes:
+        needs_weights: Whether any but the last epoch's weights can come to count.
+        best: The epoch that the objective picks, and its weights.
+    """
 
-
-class Scorer:
-    """Follows the epochs of one loop. After `finish`, the network holds the weights that count."""
-
-    def __init__(self, loop: Loop, objective: Objective, outcome: Outcome) -> None:
-        self._loop, self._objective, self._outcome = loop, objective, outcome
-        self._weights = loop.network.weights
+    def __init__(self, objective: Objective, n_parameters: int, may_be_replaced: bool) -> None:
+        self.values: History = {"n_parameters": n_parameters}
+        self.needs_weights = may_be_replaced or objective.picks_extreme
+        self.best: tuple[int, list[Array]] | None = None
+        self._objective, self._may_be_replaced = objective, may_be_replaced
         self._finite_epochs: set[int] = set()
         self._epoch_of_weights: dict[str, int] = {}
-        self._best: tuple[int, list[Array]] | None = None
-        self._validation: EpochMetrics | None = None
         self._started = time.perf_counter()
 
-    def note(self, epoch: Epoch) -> None:
-        """Record an epoch, and show it to the callbacks."""
-        self._record(epoch.index, epoch.logs)
-        self._validation = epoch.validation
-        self._epoch_of_weights[self._fingerprint(epoch.weights)] = epoch.index
-        if epoch.is_finite:
-            self._finite_epochs.add(epoch.index)
-            rivals = [*(self._best or ())[:1], epoch.index]
-            if self._objective.extreme_epoch(self._outcome.history, rivals) == epoch.index:
-                self._best = epoch.index, epoch.weights
-        self._record(epoch.index, self._loop.end_epoch(epoch) | epoch.logs)
-
-    def so_far(self) -> tuple[int, float]:
-        """Return the epoch that would count if the trial ended now, and its objective."""
-        index = self._best[0] if self._best else self._loop.epochs_done - 1
-        return index, self._value(index)
-
-    def prune(self) -> None:
-        """End the training early, with the objective so far."""
-        index, value = self.so_far()
-        self._end_loop()
-        self._conclude("pruned", index, value)
-
-    def finish(self) -> None:
-        """End the training, and score the weights that the objective or a callback chose."""
-        self._end_loop()
-        index = last = self._loop.epochs_done - 1
-        if last not in self._finite_epochs:
-            self._outcome.error = f"The loss was not finite in epoch {last + 1}."
-        if self._best is not None:
-            index, weights = self._best
-            self._weights.set(weights)
-        elif (known := self._epoch_of_weights.get(self._fingerprint(self._weights.get()))) is None:
-            # No epoch had these weights, as with an average: the score must be their own.
-            self._validation = self._loop.validate()
-            logs = self._validation.logs() if self._validation else {}
-            self._record(last, {f"val_{name}": value for name, value in logs.items()})
-            if self._validation and not self._validation.is_finite:
-                self._finite_epochs.discard(last)
-        elif known != last:
-            index, self._validation = known, None
-        self._conclude(
-            "ok", index, self._value(index) if index in self._finite_epochs else math.nan
-        )
+    @property
+    def epochs(self) -> int:
+        return len(self.values.get("loss", []))
 
     @property
     def is_at_its_best(self) -> bool:
-        """Whether the objective has picked the latest epoch as its extreme one."""
-        return self._best is not None and self._best[0] == self._loop.epochs_done - 1
+        return self.best is not None and self.best[0] == self.epochs - 1
+
+    def add_epoch(self, logs: Logs, is_finite: bool, weights: list[Array]) -> None:
+        """Record an epoch, with the weights that were validated."""
+        epoch = self.epochs
+        self.update(epoch, logs)
+        self._epoch_of_weights[self._fingerprint(weights)] = epoch
+        if is_finite:
+            self._finite_epochs.add(epoch)
+            if self._objective.prefers(self.values, epoch, self.best[0] if self.best else None):
+                self.best = epoch, weights
+
+    def update(self, epoch: int, logs: Logs) -> None:
+        """Record values of an epoch, and the time so far."""
+        self._put(epoch, logs)
+        self.values["training_time"] = time.perf_counter() - self._started
+
+    def replace_validation(self, logs: Logs, is_finite: bool) -> None:
+        """Let weights that no epoch had take the last one's place."""
+        self._put(self.epochs - 1, logs)
+        if not is_finite:
+            self._finite_epochs.discard(self.epochs - 1)
+
+    def epoch_with(self, weights: list[Array]) -> int | None:
+        """Return the epoch in which these weights were validated, if there is one."""
+        return self._epoch_of_weights.get(self._fingerprint(weights))
+
+    def logs_of(self, epoch: int) -> Logs:
+        return {name: values[epoch] for name, values in series_of(self.values).items()}
+
+    def trained(self, epoch: int, **more: Any) -> Trained:
+        """Return the training as it stands, if `epoch` counts."""
+        is_finite = self.epochs - 1 in self._finite_epochs
+        error = None if is_finite else f"The loss was not finite in epoch {self.epochs}."
+        return Trained(self.values, epoch, epoch in self._finite_epochs, error=error, **more)
 
     def state(self) -> dict[str, Any]:
         return {
-            "history": self._outcome.history,
+            "history": self.values,
             "finite_epochs": self._finite_epochs,
             "epoch_of_weights": self._epoch_of_weights,
-            "best": self._best,
+            "best": self.best,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._outcome.history.update(state["history"])
-        self._finite_epochs, self._best = state["finite_epochs"], state["best"]
-        self._epoch_of_weights = state["epoch_of_weights"]
-        self._started -= state["history"]["training_time"]
+        self.values, self.best = state["history"], state["best"]
+        self._finite_epochs, self._epoch_of_weights = (
+            state["finite_epochs"],
+            state["epoch_of_weights"],
+        )
+        self._started = time.perf_counter() - self.values["training_time"]
 
-    def _end_loop(self) -> None:
-        self._loop.end({name: each[-1] for name, each in series_of(self._outcome.history).items()})
-
-    def _fingerprint(self, weights: list[Array]) -> str:
-        if not self._loop.may_replace_weights:
-            return ""
-        digest = hashlib.sha1(usedforsecurity=False)
-        for value in weights:
-            digest.update(value.tobytes())
-        return self._loop.ranks.from_chief(digest.hexdigest)
-
-    def _record(self, index: int, logs: Logs) -> None:
-        history = self._outcome.history
+    def _put(self, epoch: int, logs: Logs) -> None:
         for name, value in logs.items():
             try:
                 number = float(value)
             except (TypeError, ValueError):  # a callback may log anything
                 continue
-            values = history.setdefault(str(name), [])
+            values = self.values.setdefault(str(name), [])
             if isinstance(values, list):
-                values += [math.nan] * (index + 1 - len(values))
-                values[index] = number
-        for values in series_of(history).values():
-            values += [math.nan] * (index + 1 - len(values))
-        history["training_time"] = time.perf_counter() - self._started
+                values += [math.nan] * (epoch + 1 - len(values))
+                values[epoch] = number
+        for values in series_of(self.values).values():
+            values += [math.nan] * (epoch + 1 - len(values))
 
-    def _value(self, index: int) -> float:
-        predictions = {}
-        if self._objective.needs_predictions:
-            self._validation = self._validation or self._loop.validate()
-            predictions = self._validation.predictions() if self._validation else {}
-        history = self._outcome.history | predictions
-        return self._loop.ranks.from_chief(lambda: self._objective.value(history, index))
-
-    def _conclude(self, status: Status, index: int, value: float) -> None:
-        outcome = self._outcome
-        if value < math.inf:
-            outcome.status, outcome.value, outcome.best_epoch = status, value, index + 1
-        else:
-            outcome.status = "diverged"
-            outcome.error = outcome.error or f"The objective is {value}."
+    def _fingerprint(self, weights: list[Array]) -> str:
+        if not self._may_be_replaced:
+            return ""
+        digest = hashlib.sha1(usedforsecurity=False)
+        for value in weights:
+            digest.update(value.tobytes())
+        return digest.hexdigest()

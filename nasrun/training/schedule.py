@@ -10,7 +10,7 @@ from nasrun.data.arrays import Array
 from nasrun.rates import RatePlan
 
 
-class Clock:
+class StepSchedule:
     """An epoch is what lies between two validations: by default, one pass over the data.
 
     Attributes:

@@ -8,6 +8,9 @@ from pathlib import Path
 from nasrun.distribution.devices import SHARED_OUT
 from nasrun.workers.sharing import SharedPickle
 
+WAITING, LOADING, TESTING = "waiting", "loading", "testing"
+"""The stages that a supervisor treats apart: for another worker's data, that data, the test set."""
+
 
 def _callers_environment() -> dict[str, str]:
     # A worker's own settings, and those of its libraries, were read when it started.
@@ -40,7 +43,3 @@ class Job:
         for name in _callers_environment().keys() - self.environment.keys():
             del os.environ[name]
         os.environ.update(self.environment)
-
-
-class Errand(Job):
-    """No evaluation: its pickled holds a function to call."""

@@ -2,14 +2,14 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import loky
 
 from nasrun.distribution.devices import environments, visible_gpus
 from nasrun.workers.backend import WorkItem, pickle_config
-from nasrun.workers.jobs import Errand, Job
+from nasrun.workers.jobs import Job
 from nasrun.workers.sharing import SharedPickler, remove_scratch, scratch_folder
 from nasrun.workers.supervisor import Supervisor
 
@@ -25,9 +25,6 @@ class LocalBackend:
 
     def make_job(self, config: dict[str, Any], asks: str) -> Job:
         return Job(pickle_config(self._pickler, config), asks)
-
-    def make_errand(self, function: Callable[[], Any]) -> Errand:
-        return Errand(self._pickler.dump(function), "")
 
     def serve(self, index: int, work_items: Iterator[WorkItem]) -> None:
         environment = self._environments[index]

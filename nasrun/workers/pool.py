@@ -2,20 +2,16 @@
 
 import functools
 import queue
-import sys
 import threading
 import weakref
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from nasrun.config import ConfigLike, as_mapping
 from nasrun.errors import ConfigError, NasrunError, suggest
 from nasrun.result import EpochHook, Result, hook_kind, log_trouble
 from nasrun.workers.backend import Backend, Evaluate, WorkItem
 from nasrun.workers.local import LocalBackend
-
-T = TypeVar("T")
 
 
 class Workers:
@@ -133,8 +129,7 @@ class Workers:
         except BaseException as error:
             future.set_exception(error)
         else:
-            if isinstance(result, Result):
-                log_trouble(result)
+            log_trouble(result)
             future.set_result(result)
 
 
@@ -152,16 +147,3 @@ def _close_when_done(threads: list[threading.Thread], backend: Backend) -> None:
 def _abandon(work_items: Any, threads: list[threading.Thread], backend: Backend) -> None:
     _stop_threads(work_items, threads)
     threading.Thread(target=_close_when_done, args=(threads, backend), daemon=True).start()
-
-
-def call_with_tensorflow(pool: Workers, function: Callable[[], T]) -> T:
-    """Call a function in a worker, if that spares this process TensorFlow's seconds and memory."""
-    if "tensorflow" in sys.modules or not isinstance(pool._backend, LocalBackend):
-        return function()
-    try:
-        errand = pool._backend.make_errand(function)
-    except Exception:  # it cannot be pickled, which `submit` will explain
-        return function()
-    future: Future[Any] = Future()
-    pool._work_items.put(functools.partial(pool._fulfil, future, errand, None))
-    return future.result()

@@ -16,16 +16,16 @@ import loky
 import psutil
 
 from nasrun._util import machine
-from nasrun.artifacts.folder import remove_partial_files
+from nasrun.artifacts.folder import remove_if_untrained, remove_partial_files
 from nasrun.artifacts.result_files import write_result
-from nasrun.errors import NasrunError
+from nasrun.errors import DataError, NasrunError
 from nasrun.result import EpochHook, Result, Status
 from nasrun.workers import process
-from nasrun.workers.jobs import Job
+from nasrun.workers.jobs import LOADING, TESTING, Job
 from nasrun.workers.watchdog import Watchdog
 
 _POLL_SECONDS = 0.02
-_ATTEMPTS = 5
+_ATTEMPTS = 3
 _SILENCE: tuple[str, Any] = ("", None)
 LEAK_BYTES = 2**29
 """A worker is replaced once it holds this much more than after the trial that loaded its data."""
@@ -63,7 +63,7 @@ class Supervisor:
         executor = loky.ProcessPoolExecutor(
             1,
             initializer=process.start,
-            initargs=(far_end, self._folder, os.getpid()),
+            initargs=(far_end, os.getpid()),
             env=self._environment,
         )
         executor.submit(int)  # loky starts a process for its first task
@@ -103,7 +103,7 @@ class Supervisor:
 
     def _attempt(self, job: Job, on_epoch: EpochHook | None) -> Result:
         try:
-            future = self._executor.submit(process.evaluate, job)
+            future = self._executor.submit(process.evaluate, job, self._folder)
         except loky.BrokenProcessPool as error:
             raise _NotStartedError(_cause(error)) from error
         self._so_far: Result | None = None
@@ -124,7 +124,7 @@ class Supervisor:
             except (SystemExit, KeyboardInterrupt) as error:  # the trial's, not this process's
                 reason = f"The trial raised {error!r}."
         self.stop()
-        return self._failure(status, reason)
+        return self._failure(job, status, reason)
 
     def _follow(
         self, future: Future[Result], on_epoch: EpochHook | None
@@ -148,7 +148,7 @@ class Supervisor:
                 self._so_far, self._reported = content[0], time.perf_counter()
                 watchdog = watchdog or Watchdog(self._process, self._workers)
                 watchdog.limits = content[1]
-            elif kind == "stage" and watchdog:
+            elif kind == "stage" and watchdog and content != self._stage:
                 watchdog.enter(content)
                 self._stage = content
             elif kind == "epoch" and on_epoch:
@@ -159,11 +159,17 @@ class Supervisor:
                 return verdict
         raise CancelledError
 
-    def _failure(self, status: Status, error: str) -> Result:
+    def _failure(self, job: Job, status: Status, error: str) -> Result:
         if self._so_far is None:
             raise _NotStartedError(error)
+        if self._stage == LOADING:  # every candidate needs this data
+            if self._so_far.directory and job.folder is None:
+                remove_if_untrained(self._so_far.directory)
+            if status == "crashed":  # perhaps by a kill from outside
+                raise _NotStartedError(f"The last was loading the data. {error}")
+            raise DataError(f"The data cannot be loaded within a trial's limits. {error}")
         if self._so_far.status != "crashed":
-            if self._stage != "testing" or self._so_far.test:  # it was scored and recorded
+            if self._stage != TESTING or self._so_far.test:  # it was scored and recorded
                 return self._so_far
             status, error = self._so_far.status, f"The test set could not be measured. {error}"
         seconds = self._so_far.seconds + time.perf_counter() - self._reported

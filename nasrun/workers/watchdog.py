@@ -8,6 +8,7 @@ import psutil
 from nasrun._util import machine
 from nasrun.config import Limits
 from nasrun.result import Status
+from nasrun.workers.jobs import WAITING
 
 _GRACE_SECONDS = 1.5  # for the trial to notice the limit by itself, or to finish saving
 _DANGEROUS_SHARE = 0.9
@@ -23,21 +24,21 @@ class Watchdog:
 
     def enter(self, stage: str) -> None:
         """Start measuring anew."""
-        self._stage, self._began = stage, time.monotonic()
+        self.stage, self._began = stage, time.monotonic()
         self._baseline = _memory([self._process])
 
     def verdict(self) -> tuple[Status, str] | None:
         """Return why the trial must be killed, if it must."""
-        if self._stage == "waiting":  # for another worker, which has a watchdog of its own
+        if self.stage == WAITING:  # for another worker, which has a watchdog of its own
             return None
         seconds, memory = self.limits.seconds, self.limits.memory
         if seconds and time.monotonic() - self._began > seconds + _GRACE_SECONDS:
             return (
                 "timeout",
-                f"The trial passed its limit of {seconds:g} seconds while {self._stage}.",
+                f"The trial passed its limit of {seconds:g} seconds while {self.stage}.",
             )
         grown = _memory([self._process]) - self._baseline
-        took = f"The trial took {grown / 1e9:.3g} GB while {self._stage}"
+        took = f"The trial took {grown / 1e9:.3g} GB while {self.stage}"
         if memory and grown > memory:
             return "too_large", f"{took}, and its limit is {memory / 1e9:.3g} GB."
         total = machine.total_memory()

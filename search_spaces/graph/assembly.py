@@ -8,7 +8,8 @@ import keras
 
 from nasrun._tf import private
 from nasrun._util.trees import unwrap
-from nasrun.errors import ArchitectureError, ConfigError, describe
+from nasrun.errors import ArchitectureError, ConfigError
+from nasrun.failures import CHOSEN, SHARED, is_a_slip
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import DeferredLayer, Operation
@@ -39,9 +40,9 @@ def assemble(
     tensors: dict[Node, list[Any]] = {}
     for node in graph.upstream([*inputs, *outputs]):
         op = operation_of(node)
-        if isinstance(node, ConstantNode) and isinstance(op, DeferredLayer):
-            _make_fixed_layer(op)
-        made = op([tensor for source in graph.inputs[node] for tensor in tensors[source]])
+        made = _apply(
+            op, [tensor for source in graph.inputs[node] for tensor in tensors[source]], node
+        )
         tensors[node] = [tensor for tensor in keras.tree.flatten(made) if tensor is not None]
         for tensor in tensors[node]:
             if any(size is not None and size < 1 for size in tensor.shape):
@@ -50,17 +51,27 @@ def assemble(
     ends = _in_target_order([tensor for node in outputs for tensor in tensors[node]])
     if not ends:
         raise ArchitectureError("No tensor reaches the output.")
-    return keras.Model(unwrap(sources), unwrap(ends))
+    with CHOSEN("", ArchitectureError):
+        return keras.Model(unwrap(sources), unwrap(ends))
 
 
-def _make_fixed_layer(op: DeferredLayer) -> None:
-    """Make a layer whose arguments no decision changes, so that an error is no candidate's."""
+def _apply(op: Operation, inputs: list[Any], node: Node) -> Any:
+    """An error is the candidate's, unless it would arise in every one, whatever its shapes."""
+    is_fixed = isinstance(node, ConstantNode)
+    if is_fixed and isinstance(op, DeferredLayer):
+        with SHARED(f"Cannot make {op}."):
+            op.make()
     try:
-        op.make()
-    except (TypeError, ValueError) as error:
-        if private.needs_real_variables(error):  # those come later
-            raise
-        raise ConfigError(f"Cannot make {op}. {describe(error)}") from error
+        with CHOSEN("", ArchitectureError):
+            return op(inputs)
+    except ArchitectureError as error:
+        cause: Any = error.__cause__
+        if is_fixed and private.is_tf_op_on_keras_tensor(error):
+            advice = "An operation applies a `tf` op to a symbolic tensor. Use keras.ops instead."
+            raise ConfigError(advice) from cause
+        if is_fixed and (is_a_slip(cause) or isinstance(cause, ConfigError)):
+            raise ConfigError(f"An operation has a mistake. {error}") from cause
+        raise
 
 
 def _in_target_order(tensors: list[Any]) -> list[Any]:

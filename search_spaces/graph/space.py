@@ -3,7 +3,6 @@
 import contextvars
 import math
 import os
-import types
 import zlib
 from collections.abc import Sequence
 from typing import Any, Self
@@ -14,7 +13,8 @@ import numpy as np
 from nasrun._util.arch_seq import to_indices
 from nasrun._util.history_keys import input_name
 from nasrun._util.trees import plain
-from nasrun.errors import ArchitectureError, ConfigError, NasrunError, describe
+from nasrun.errors import ArchitectureError, ConfigError
+from nasrun.failures import CHOSEN
 from nasrun.search_spaces.graph.assembly import Input, assemble
 from nasrun.search_spaces.graph.edges import Graph
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node, OptionsNode, VariableNode
@@ -141,6 +141,7 @@ class SearchSpace:
 
         Raises:
             ArchitectureError: If this candidate cannot be built.
+            ConfigError: For a mistake in an operation that every candidate has.
         """
         indices = to_indices(arch_seq, self.choices(), self._rng)
         chosen: dict[Node, int] = dict(zip(self.variable_nodes, indices, strict=True))
@@ -157,18 +158,7 @@ class SearchSpace:
                     _choose(operation_of(node), node)
         finally:
             _sampled.reset(token)
-        try:
-            return assemble(graph, self.input_nodes, self._outputs(graph), operation_of)
-        except (NasrunError, MemoryError):
-            raise
-        except Exception as error:
-            if "cannot be used as input to a TensorFlow function" in str(error):
-                raise ConfigError(
-                    "An operation applies a `tf` op to a symbolic tensor. Use keras.ops instead."
-                ) from error
-            if _is_a_slip(error):
-                raise ConfigError(f"An operation has a mistake. {describe(error)}") from error
-            raise ArchitectureError(describe(error)) from error
+        return assemble(graph, self.input_nodes, self._outputs(graph), operation_of)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the space to a `.png`, `.svg` or `.pdf` file, or write Graphviz text to a `.dot`."""
@@ -222,19 +212,9 @@ def outline(space: SearchSpace) -> str:
     return f"{space.num_nodes} decisions with checksum {checksum:08x}"
 
 
-def _is_a_slip(error: Exception) -> bool:
-    """Return whether an error lies in an operation's code, whatever the shapes are."""
-    if isinstance(error, AttributeError):
-        owners = (Operation, Node, SearchSpace, keras.KerasTensor, types.ModuleType)
-        return isinstance(error.obj, owners)
-    return isinstance(error, NameError | ImportError) and not isinstance(error, UnboundLocalError)
-
-
 def _choose(op: Operation, node: Node) -> None:
-    try:
+    with CHOSEN("", ArchitectureError):  # as a cycle that only this combination of options makes
         op.init(node)
-    except ConfigError as error:  # a cycle that only this combination of options makes
-        raise ArchitectureError(str(error)) from error
 
 
 def _normalise(shapes: Any) -> Shapes:

@@ -97,24 +97,23 @@ def test_a_mistake_leaves_the_job_id_free(tmp_path):
     assert evaluate(config(log_dir=tmp_path, job_id=7)).status == "ok"
 
 
-def test_a_failure_is_recorded_with_its_traceback_in_strict_json(tmp_path):
+def test_an_error_is_recorded_with_its_traceback_in_strict_json(tmp_path):
     def fail_later(epoch, logs):
         logs["=cmd()"] = np.float32("inf") if epoch else math.nan
         return 1 / (2 - epoch)
 
     hooks = {"LambdaCallback": {"on_epoch_end": fail_later}}
     settings = {"callbacks": hooks, "num_epochs": np.int64(4), "momentum": np.float32(0.5)}
-    result = evaluate(config(log_dir=tmp_path, hyperparameters=settings, objective="-val_loss"))
-    recorded = strict_json(result.directory / "result.json")
+    with pytest.raises(ConfigError, match="ZeroDivisionError"):
+        evaluate(config(log_dir=tmp_path, hyperparameters=settings, objective="-val_loss"))
+    folder = tmp_path / "trials/0"
+    recorded = strict_json(folder / "result.json")
     assert (recorded["status"], recorded["objective"]) == ("failed", "-Infinity")
     assert "1 / (2 - epoch)" in recorded["traceback"]
     assert recorded["history"]["=cmd()"] == ["NaN", "Infinity", "NaN"]
-    assert (
-        strict_json(result.directory / "config.json")["config"]["hyperparameters"]["momentum"]
-        == 0.5
-    )
-    assert ",'=cmd()" in (result.directory / "history.csv").read_text()
-    assert not (result.directory / "model.keras").exists()
+    assert strict_json(folder / "config.json")["config"]["hyperparameters"]["momentum"] == 0.5
+    assert ",'=cmd()" in (folder / "history.csv").read_text()
+    assert not (folder / "model.keras").exists()
 
 
 FILL_THE_DISK = """

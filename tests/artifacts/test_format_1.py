@@ -3,12 +3,13 @@
 import json
 import shutil
 
+import keras
 import pandas as pd
 import pytest
 from sklearn.metrics import r2_score
 from stored import FORMAT_1, load_data, stored_config, stored_problem
 
-from nasrun import evaluate, load_model, search
+from nasrun import ConfigError, evaluate, load_model, search
 
 
 @pytest.fixture
@@ -37,6 +38,13 @@ def test_a_stored_trial_goes_on_as_it_would_have_then(copy):
     assert epochs == [3, 4]
     for name in ("loss", "val_loss", "learning_rate"):
         assert result.history[name] == pytest.approx(unbroken[name].tolist(), rel=1e-4)
+
+
+def test_a_stored_trial_is_checked_against_what_it_measured(copy, monkeypatch):
+    squared = keras.losses.MeanSquaredError.call
+    monkeypatch.setattr(keras.losses.MeanSquaredError, "call", lambda *rest: 2 * squared(*rest))
+    with pytest.raises(ConfigError, match="val_output_0_loss was"):
+        evaluate(stored_config(4) | {"log_dir": copy / "trial", "job_id": 0, "resume": True})
 
 
 @pytest.mark.usefixtures("warm_worker")

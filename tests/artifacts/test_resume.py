@@ -7,13 +7,15 @@ import keras
 import mishaps
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from problems import assert_same_weights, config, curves, regression
+from problems import Dense, assert_same_weights, config, curves, regression, split, stack
 from resumable import resumable
 
 from nasrun import ConfigError, StorageError, evaluate, load_model
 from nasrun.artifacts.checkpoint_file import read_checkpoint, write_checkpoint
+from nasrun.search_spaces import ConstantNode, SearchSpace, operation
 
 
 def assert_same_trial(ours, theirs):
@@ -196,12 +198,131 @@ def test_a_checkpoint_keeps_the_type_of_a_mapping(tmp_path):
     assert (restored["seen"]["new"], restored["counts"]["new"]) == ([], 0)
 
 
-def test_an_edited_function_is_refused_unless_the_check_is_ended(tmp_path):
+class Scale(keras.Layer):
+    def call(self, x):
+        return x * NUMBERS["layer"]
+
+
+NUMBERS = {}
+
+
+def editable(data=None, **keys):
+    """Return a config whose functions read `NUMBERS`, so that their code stays the same."""
+
+    def power(y_true, y_pred):
+        return abs(y_true - y_pred) ** NUMBERS["loss"]
+
+    def gap(y_true, y_pred):
+        return abs(y_true - y_pred) + NUMBERS["metric"]
+
+    def size(y_pred):
+        return y_pred**2 * NUMBERS["term"]
+
+    NUMBERS.update(loss=2, metric=0, term=0.1, layer=1, units=3)
+    made = {
+        "space": {"class": lambda a, b: network_of(NUMBERS["units"])["class"](a, b)},
+        "loss": power,
+        "loss_terms": {"size": {"func": size}},
+        "metrics": [gap],
+        "objective": "-loss",
+    }
+    return config(data, job_id=0, resume=True, **made | keys)
+
+
+def network_of(units):
+    return stack(Dense(units, "tanh"), operation(Scale)(), Dense(1))
+
+
+SWAPS = {"use_ema": True, "callbacks": {"SwapEMAWeights": {}}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "edit", "message"),
+    [
+        ({}, {"loss": 1.5}, "val_loss was"),
+        ({}, {"metric": 0.01}, "because val_gap was"),
+        ({}, {"term": 0.2}, "val_size_loss was"),
+        ({}, {"layer": 1.1}, "val_loss was"),
+        ({}, {"units": 4}, "no longer has the weights"),
+        ({"hyperparameters": SWAPS}, {"loss": 1.5}, "val_loss was"),
+        ({"data": {"train": regression()[0]}}, {"loss": 1.5}, "because loss was"),
+    ],
+)
+def test_an_edit_that_changes_a_number_is_refused_and_changes_nothing(tmp_path, keys, edit, message):
+    settings = editable(log_dir=tmp_path, **keys)
+    folder, original = evaluate(settings).directory, dict(NUMBERS)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    settings["hyperparameters"]["num_epochs"] = 3
+    NUMBERS.update(edit)
+    with pytest.raises(ConfigError, match=message):
+        evaluate(settings)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    NUMBERS.update(original)
+    assert curves(evaluate(settings)) == curves(evaluate(settings | {"log_dir": None, "resume": False}))
+
+
+def test_an_edit_that_changes_no_number_is_accepted(tmp_path):
     keys = {"log_dir": tmp_path, "job_id": 0, "resume": True}
-    path = evaluate(config(**keys, objective=lambda seen: seen["r2"][-1])).directory / "config.json"
-    edited = config(**keys, objective=lambda seen: seen["val_r2"][-1])
-    with pytest.raises(ConfigError, match="the code of objective, or"):
-        evaluate(edited)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"code": None}))
-    assert evaluate(edited).status == "ok"
-    assert evaluate(edited | {"objective": lambda seen: 1}).objective == 1
+    evaluate(config(**keys, loss=lambda y_true, y_pred: (y_true - y_pred) ** 2))
+    longer = {"hyperparameters": {"num_epochs": 3}}
+    edited = config(**keys, **longer, loss=lambda a, b: keras.ops.square(b - a))
+    result, epochs = counting_epochs(edited)
+    assert (epochs, result.objective) == ([3], pytest.approx(evaluate(config(**longer)).objective, abs=1e-5))
+
+
+class AlwaysDropout(keras.layers.Dropout):
+    def call(self, x):
+        return super().call(x, training=True)
+
+
+def annealed():
+    weight = tf.Variable(1.0)
+    anneal = {"LambdaCallback": {"on_epoch_begin": lambda epoch, _: weight.assign(epoch + 2.0)}}
+    return {"loss": lambda a, b: weight * (a - b) ** 2, "callbacks": anneal}
+
+
+def stateful():
+    x = np.random.default_rng(0).normal(size=(48, 3, 2))
+
+    def space(input_shape, output_shape):
+        made = SearchSpace(input_shape, output_shape, batch_size=16)
+        made.connect(made.input_nodes[0], ConstantNode(operation(keras.layers.GRU)(1, stateful=True)))
+        return made
+
+    return {"data": split(x, x[:, 0, :1] / 9, 32), "space": {"class": space}}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: {"space": stack(Dense(9), operation(AlwaysDropout)(0.5), Dense(1))},
+        lambda: {"metrics": ["r2", lambda y_true, y_pred: np.random.default_rng().random()]},
+        annealed,
+        stateful,
+    ],
+    ids=["dropout that is always on", "a random metric", "an annealed loss", "a stateful layer"],
+)
+def test_a_validation_that_does_not_repeat_is_no_reason_to_refuse(tmp_path, make):
+    for epochs, expected in ((2, [1, 2]), (3, [3])):
+        keys = make() | {"log_dir": tmp_path, "job_id": 0, "resume": True}
+        settings = {"num_epochs": epochs, "callbacks": keys.pop("callbacks", None)}
+        assert counting_epochs(config(hyperparameters=settings, **keys))[1] == expected
+
+
+def test_a_loss_across_rows_is_checked_in_the_batches_that_it_had(tmp_path):
+    def worst(y_true, y_pred):
+        return keras.ops.max(abs(y_true - y_pred))
+
+    keys = {"log_dir": tmp_path, "job_id": 0, "loss": worst, "objective": "val_r2__max"}
+    evaluate(config(**keys))
+    other = config(hyperparameters={"batch_size": 4, "num_epochs": 3}, resume="best", **keys)
+    assert evaluate(other).epochs == 3
+
+
+def test_a_class_of_nasruns_that_has_moved_is_still_the_same(tmp_path):
+    settings = config(log_dir=tmp_path, job_id=0, resume=True)
+    path = evaluate(settings).directory / "config.json"
+    moved = path.read_text().replace("search_spaces.tabular.", "search_spaces.dense.")
+    assert moved != path.read_text()
+    path.write_text(moved)
+    assert evaluate(settings).status == "ok"

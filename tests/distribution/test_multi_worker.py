@@ -28,7 +28,7 @@ BIN = Path(sys.executable).parent
 SAME = [case.__name__ for case in ranked.LIKE_ONE_PROCESS]
 TROUBLES = (
     "unbuildable failing_on_the_chief slow_on_one_rank out_of_time unseeded other_config "
-    "other_data other_order other_files other_loss pruned"
+    "other_data other_order other_files other_loss pruned chosen_callback_failing"
 ).split()
 LAUNCH = "import sys, nasrun.cli.launcher as it; exit(it.launch(sys.argv[2:], int(sys.argv[1])))"
 STARTS = {
@@ -81,6 +81,7 @@ def test_ranks_reach_the_weights_of_one_process_for_several_trials_in_a_row(how,
 
 def check_trouble(name, results):
     errors = {
+        "failing_on_the_chief": (ConfigError, "ZeroDivisionError"),
         "other_config": (ConfigError, "learning_rate was 0.1"),
         "other_data": (DataError, "other data than the chief"),
         "other_order": (DataError, "different orders"),
@@ -93,7 +94,7 @@ def check_trouble(name, results):
         return
     endings = {
         "unbuildable": ("unbuildable", 0),
-        "failing_on_the_chief": ("failed", 1),
+        "chosen_callback_failing": ("failed", 1),
         "slow_on_one_rank": ("timeout", 0),
         "out_of_time": ("ok", 1),
         "unseeded": ("ok", 2),

@@ -135,7 +135,15 @@ def test_smac_does_not_take_another_problems_run_for_its_own(tmp_path):
         driver = RandomFacade(setting, smac.target_function(problem), logging_level=False)
         return driver.runhistory.get_cost(driver.optimize())
 
+    def with_loss(loss):
+        problem = small_problem()
+        problem.loss(loss)
+        return problem
+
     assert cost(small_problem()) != cost(small_problem(num_epochs=1))
+    losses = lambda a, b: abs(a - b), lambda a, b: (a - b) ** 2, lambda a, b: abs(b - a)
+    first, edited, respelt = (smac.scenario(with_loss(each)).configspace.name for each in losses)
+    assert edited != first == respelt
     with pytest.raises(ConfigError, match=r"problem\.limits"):
         smac.scenario(small_problem(), trial_walltime_limit=9)
 

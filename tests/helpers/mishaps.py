@@ -62,8 +62,8 @@ class Hold(keras.callbacks.Callback):
 
 
 def with_keras(script):
-    """Return a script that first imports Keras as a worker does, in half the usual time."""
-    return f"from nasrun._tf.startup import import_quietly; import_quietly('keras')\n{script}"
+    """Return a script that first imports Keras as a worker does, quickly and silently."""
+    return f"from nasrun._tf.startup import import_tensorflow; import_tensorflow()\n{script}"
 
 
 def start(script, *arguments, prefix=(), **options):

@@ -109,9 +109,9 @@ class Watched:
         return np.asarray(self.model(x, training=False))
 
 
-def assert_same_weights(actual, expected, tolerance=1e-5):
+def assert_same_weights(actual, expected, tolerance=1e-5, message=""):
     for ours, theirs in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=0)
+        np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=0, err_msg=message)
 
 
 ONE_STEP = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 70, "num_epochs": 1}

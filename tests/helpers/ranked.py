@@ -142,6 +142,10 @@ def failing_on_the_chief(folder):
     return config(hyperparameters={"callbacks": [failing]})
 
 
+def chosen_callback_failing(folder):
+    return failing_on_the_chief(folder) | {"searched": {"it": [["hyperparameters", "callbacks"]]}}
+
+
 def slow_on_one_rank(folder):
     """Only the last rank's clock passes the limit: its layer takes long to trace."""
 

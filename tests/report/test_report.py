@@ -1,15 +1,16 @@
+import base64
 import html
 import json
 import os
 import re
 import shutil
 import subprocess
-import types
 
 import numpy as np
 import pandas as pd
 import pytest
 from searches import small_problem
+from stored import FORMAT_1
 
 from nasrun import search
 from nasrun.report import page
@@ -73,14 +74,19 @@ def test_only_the_choices_that_matter_are_important():
 
 
 @pytest.mark.parametrize(
-    ("objective", "value", "names", "expected"),
-    [
-        ("val_acc__max", 0.5, ["loss", "val_loss", "val_accuracy"], "val_accuracy"),
-        ("mine", 7, ["loss", "val_loss", "acc"], "val_loss"),
-        ("mine", 7, ["loss", "acc"], "loss"),
-    ],
+    ("objective", "label"),
+    [("val_acc__max", "val_accuracy"), ("-val_mean_squared_error", "val_mse"), ("a.b", "val_loss")],
 )
-def test_the_curves_are_those_of_the_objective_or_else_a_loss(objective, value, names, expected):
-    history = {name: [0.5 if "acc" in name else 3.0] for name in names}
-    best = types.SimpleNamespace(history=history, best_epoch=1, objective=value)
-    assert page._curve_of(objective, best) == expected
+def test_the_curves_are_those_of_the_objective_or_else_a_loss(tmp_path, objective, label):
+    folder = shutil.copytree(FORMAT_1 / "search", tmp_path / "search")
+    record = json.loads((folder / "search.json").read_text())
+    record["problem"]["objective"] = objective
+    (folder / "search.json").write_text(json.dumps(record))
+    for path in folder.glob("trials/*/result.json"):
+        result = json.loads(path.read_text())
+        same = [abs(result["objective"])] * 2  # so that the values cannot tell them apart
+        result["history"] = dict.fromkeys(("loss", "val_loss", "val_accuracy", "val_mse"), same)
+        path.write_text(json.dumps(result))
+    images = re.findall(r"svg\+xml;base64,([\w+/=]+)", page.write_report(folder).read_text())
+    curves = [svg for svg in map(base64.b64decode, images) if b"<!-- epoch -->" in svg]
+    assert re.findall(rb"<!-- (val_\w+) -->", *curves) == [label.encode()]

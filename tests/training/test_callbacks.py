@@ -174,17 +174,6 @@ def test_a_callback_that_cannot_be_copied_is_refused():
         evaluate(with_callbacks(callback))
 
 
-def test_a_callbacks_error_fails_the_trial_and_keeps_its_history(caplog):
-    class Broken(keras.callbacks.Callback):
-        def on_epoch_begin(self, epoch, logs=None):
-            1 / (2 - epoch)
-
-    result = evaluate(with_callbacks(Broken))
-    assert (result.status, result.objective, len(result.history["loss"])) == ("failed", -10, 2)
-    assert "ZeroDivisionError" in result.error
-    assert result.error in caplog.text
-
-
 def test_a_monitor_of_a_users_metric_takes_its_mode_from_the_objective():
     def gap(y_true, y_pred):
         return abs(y_true - y_pred)

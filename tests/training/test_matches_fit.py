@@ -1,10 +1,14 @@
-"""From the same weights and batch order, the loop reaches the weights of `Model.fit`."""
+"""From the same weights and batch order, the loop reaches the weights of `Model.fit`.
+
+Each test trains on the fast path, on the plain path, and on the branch that a GPU takes.
+"""
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers, regularizers
+from paths import PATHS
 from problems import (
     Dense,
     Watched,
@@ -18,7 +22,7 @@ from problems import (
     with_targets,
 )
 
-from nasrun.model import network
+from nasrun._util.trees import unwrap
 from nasrun.search_spaces import (
     Concatenate,
     ConstantNode,
@@ -43,11 +47,15 @@ def in_batches(arrays, size):
     return tf.data.Dataset.from_tensor_slices(tensors).batch(size).with_options(options)
 
 
-def fit_like(watched, config, optimizer, loss=None, data=None, metrics=None, **options):
+def fit_like(trials, config, optimizer, loss=None, data=None, metrics=None, **options):
     """Train a copy of the watched model with `fit`, and compare the weights and the losses."""
-    settings = config["hyperparameters"]
+    settings, watched = config["hyperparameters"], trials["fast"]
     train, valid = data or config["load_data"]["func"]()
-    model = config["search_space"]["class"](watched.shapes[0], watched.shapes[1]).sample([])
+    shapes = [
+        unwrap([tuple(each.shape[1:]) for each in side])
+        for side in (watched.model.inputs, watched.model.outputs)
+    ]
+    model = config["search_space"]["class"](*shapes).sample([])
     model.set_weights(watched.initial)
     optimizer.build(model.trainable_variables)  # built later, ScheduleFreeAdamW starts from zeros
     model.compile(
@@ -65,30 +73,29 @@ def fit_like(watched, config, optimizer, loss=None, data=None, metrics=None, **o
         verbose=0,
         **options,
     ).history
-    assert_like(watched, model.get_weights(), history)
+    assert_like(trials, model.get_weights(), history)
     return model.get_weights(), history
 
 
-def assert_like(watched, weights, history):
-    assert (
-        max(np.abs(a - b).max() for a, b in zip(watched.final, watched.initial, strict=True)) > 1e-4
-    )
-    assert_same_weights(watched.final, weights)
-    # fit gives each output's loss as a mean of batches, which overweights a short last one.
-    for name, values in history.items():
-        if "output" in name and name.endswith("_loss"):
-            continue
-        np.testing.assert_allclose(watched.result.history[name], values, rtol=1e-4, err_msg=name)
+def assert_like(trials, weights, history):
+    for path, watched in trials.items():
+        pairs = zip(watched.final, watched.initial, strict=True)
+        assert max(np.abs(a - b).max() for a, b in pairs) > 1e-4
+        assert_same_weights(watched.final, weights, message=path)
+        # fit gives each output's loss as a mean of batches, which overweights a short last one.
+        for name, values in history.items():
+            if not ("output" in name and name.endswith("_loss")):
+                ours = watched.result.history[name]
+                np.testing.assert_allclose(ours, values, rtol=1e-4, err_msg=f"{path}: {name}")
 
 
 def watch(config):
-    watched = Watched(config)
-    shapes = [
-        [tuple(each.shape[1:]) for each in side]
-        for side in (watched.model.inputs, watched.model.outputs)
-    ]
-    watched.shapes = [side if len(side) > 1 else side[0] for side in shapes]
-    return watched
+    """Return a watched trial for each path."""
+    trials = {}
+    for path, taking in PATHS.items():
+        with taking():
+            trials[path] = Watched(config)
+    return trials
 
 
 def steady(**settings):
@@ -190,7 +197,7 @@ def test_a_network_with_skips_in_either_kind_of_loop(monkeypatch, inline):
         made.sample = lambda _: sample([2, 1, 9, 1, 1, 5, 1, 0, 1])
         return made
 
-    monkeypatch.setattr(network, "_suits_one_thread", lambda *_: inline)
+    monkeypatch.setattr("nasrun.model.network.Network.suits_one_thread", lambda *_: inline)
     settings = config(space={"class": space}, hyperparameters=steady())
     fit_like(watch(settings), settings, sgd())
 
@@ -245,7 +252,7 @@ def test_shared_weights_and_two_weighted_outputs(replicas):
     losses = ["huber", "binary_crossentropy"]
     watched = watch(settings)
     fit_like(watched, settings, sgd(), losses, metrics=[["mae"], ["acc"]])
-    history = watched.result.history
+    history = watched["fast"].result.history
     parts = np.array([history["val_output_0_loss"], history["val_output_1_loss"]])
     np.testing.assert_allclose(np.dot([0.3, 2.0], parts), history["val_loss"], rtol=1e-6)
 

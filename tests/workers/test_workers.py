@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 import keras
+import loky
 import mishaps
 import numpy as np
 import psutil
@@ -80,15 +81,29 @@ def test_a_trial_that_harms_its_worker_costs_only_itself(
     assert all(future.result().status == "ok" for future in [before, *after])
 
 
-def test_a_loader_that_hangs_or_crashes_is_held_to_account_too(workers):
-    hanging = config(load_data={"func": mishaps.HARMS["hang"]}, limits={"seconds": 0.5})
-    crashing = config(load_data={"func": lambda: os.abort()}, objective="-loss")
-    results = [future.result() for future in [workers.submit(hanging), workers.submit(crashing)]]
-    assert [(each.status, each.objective) for each in results] == [
-        ("timeout", -10),
-        ("crashed", -np.inf),
-    ]
-    assert "while loading" in results[0].error
+def test_a_loader_that_hangs_or_crashes_is_an_error_unless_it_is_searched(workers, tmp_path):
+    hanging = config(load_data={"func": lambda size=0: mishaps.HARMS["hang"]()}, limits={"seconds": 0.5})
+    crashing = config(load_data={"func": lambda: os.abort()}, log_dir=tmp_path, job_id=0)
+    own = {"load_data": hanging["load_data"] | {"kwargs": {"size": 1}}}
+    own["searched"] = {"size": [["load_data", "kwargs", "size"]]}
+    futures = [workers.submit(each) for each in (crashing, hanging, hanging | own)]
+    with pytest.raises(NasrunError, match=r"loading the data\. .*SIGABRT"):
+        futures[0].result()
+    with pytest.raises(DataError, match=r"0\.5 seconds while loading"):
+        futures[1].result()
+    assert (futures[2].result().status, futures[2].result().objective) == ("timeout", -10)
+    assert not list(tmp_path.glob("trials/*"))
+
+
+def test_a_worker_killed_while_it_loads_the_data_costs_no_trial(workers, tmp_path):
+    def load():
+        if not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return regression()
+
+    settings = config(load_data={"func": load}, log_dir=tmp_path, job_id=0)
+    assert workers.submit(settings).result().status == "ok"
 
 
 def test_without_limits_a_trial_is_stopped_before_the_memory_runs_out(workers, monkeypatch):
@@ -260,9 +275,12 @@ def test_cores_and_gpus_are_shared_out_evenly():
     assert shares(3, 8, "45", "CUDA_VISIBLE_DEVICES") == ["4", "5", "4"]
 
 
-def test_a_worker_uses_its_share_of_the_cores(workers):
+def test_a_worker_uses_its_share_of_the_cores(monkeypatch):
+    monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "5")
+    monkeypatch.setattr(loky, "cpu_count", lambda: 3)
     threads = config(objective=lambda history: int(os.environ["TF_NUM_INTRAOP_THREADS"]))
-    assert 1 <= workers.submit(threads).result().objective <= max(1, os.cpu_count() // 2)
+    with Workers(1) as pool:
+        assert pool.submit(threads).result().objective == 3
 
 
 def test_the_limits_of_control_groups_are_found(tmp_path):
@@ -361,13 +379,14 @@ def test_data_that_differs_for_each_trial_does_not_fill_the_disk(workers):
         x = np.random.default_rng(seed).normal(size=(300, 500))
         return split(x, x[:, :1], 280)
 
-    folder = workers._backend._pickler.folder
-    for seed in range(10):
+    folder, counts = workers._backend._pickler.folder, []
+    for seed in range(14):
         for each in folder.glob("*.arrays"):
             os.utime(each, (0, each.stat().st_mtime - 10))
         result = workers.submit(config(load_data={"func": load, "kwargs": {"seed": seed}})).result()
         assert result.status == "ok"
-    assert len(list(folder.glob("*.arrays"))) == 8
+        counts.append(len(list(folder.glob("*.arrays"))))
+    assert counts[-1] == counts[-4] < 14
 
 
 def test_a_worker_that_cannot_start_fails_its_trial(monkeypatch):

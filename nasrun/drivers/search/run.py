@@ -1,9 +1,10 @@
 """The built-in search: an Optuna study drives a pool of workers."""
 
 import concurrent.futures
-import functools
 import math
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import optuna
 
+from nasrun._tf.startup import import_tensorflow
 from nasrun._util.description import as_data
 from nasrun.artifacts.files import read_json
-from nasrun.artifacts.result_files import SEARCH, read_result
+from nasrun.artifacts.folder import CHECKPOINT
+from nasrun.artifacts.result_files import SEARCH, read_result, trial_folder
+from nasrun.artifacts.resume import ResumeError, refuse, unreproduced
 from nasrun.declaration.decisions import is_decision
 from nasrun.drivers.identity import identify
-from nasrun.drivers.pruning import reporting_to
+from nasrun.drivers.optuna_trials import reporting_to, suggest_point
 from nasrun.drivers.search.algorithms import make_algorithm
 from nasrun.drivers.search.budget import Budget
 from nasrun.drivers.search.candidates import Candidate, Candidates
@@ -24,9 +28,9 @@ from nasrun.drivers.search.journal import Journal, claim
 from nasrun.drivers.search.progress import SearchProgress
 from nasrun.drivers.search.search_options import SearchOptions
 from nasrun.errors import SearchError
-from nasrun.problem import Problem, prepare_elsewhere
+from nasrun.problem import Problem
 from nasrun.result import Result
-from nasrun.workers.pool import Workers, call_with_tensorflow
+from nasrun.workers.pool import Workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +51,7 @@ class SearchResult:
 
     def best_model(self, custom_objects: Mapping[str, Any] | None = None) -> "TrainedModel":
         """Load the best trial's model, as `load_model` does."""
-        from nasrun.artifacts.model_files import load_model
+        from nasrun.inference.stored_model import load_model
 
         return load_model(self.best.directory or self.directory, custom_objects)
 
@@ -103,9 +107,10 @@ def search(
         # Early, so that the workers start while the data loads.
         pool = Workers(workers, backend, cpus=cpus, gpus=gpus, processes=processes)
         try:
-            prepare_elsewhere(problem, functools.partial(call_with_tensorflow, pool))
+            import_tensorflow()
             record = identify(problem, seed, stored)
             journal = Journal(directory, problem.hyperparameter_names)
+            _check_best_trial(problem, journal, record["seed"], pool)
             budget.count_earlier([trial.user_attrs for trial in journal.trials])
             fresh_seed = (record["seed"] + len(journal.trials)) % 2**32  # a resume draws anew
             candidates = Candidates(
@@ -132,6 +137,30 @@ def search(
         return SearchResult(
             read_result(journal.folder_of(journal.best)), journal.table(), directory
         )
+
+
+def _check_best_trial(problem: Problem, journal: Journal, seed: int, pool: Workers) -> None:
+    """Resume a copy of the best trial so far. It has nothing to train, and must score as it did."""
+    trained = [each for each in journal.trials if each.user_attrs["status"] == "ok"]
+    best = max(trained, key=lambda each: each.user_attrs["objective"], default=None)
+    if best is None or not ((folder := journal.folder_of(best.user_attrs)) / CHECKPOINT).exists():
+        return
+    config = problem.to_config(suggest_point(best, problem.configuration_space()) or {})
+    config |= {"seed": seed, "job_id": folder.name, "resume": True, "limits": None}
+
+    def scored_again() -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as log_dir:
+            copy = trial_folder(Path(log_dir), folder.name)
+            copy.mkdir(parents=True)
+            shutil.copy(folder / CHECKPOINT, copy)
+            try:
+                result = pool.submit(config | {"log_dir": log_dir}).result()
+            except ResumeError as error:
+                raise ResumeError("the search", error.args[1]) from None
+        return {"the objective": result.objective}
+
+    recorded = {"the objective": best.user_attrs["objective"]}
+    refuse("the search", unreproduced(recorded, scored_again, is_exact=False))
 
 
 def _first_candidates(warm_start: Any, problem: Problem) -> list[dict[str, Any]]:

@@ -99,6 +99,7 @@ class ActorGroup:
         outcomes = [replies[rank].outcome for rank in sorted(replies)]
         # Where one rank has failed, it or its supervisor knows why, and the others do not.
         told = [each for each in outcomes if not isinstance(each, ClusterError)]
+        outcomes.sort(key=lambda each: not getattr(each, "is_candidates_fault", False))
         are_all = len(replies) == len(self._actors)
         if not (told or are_all):
             raise LostError(ClusterError(str(outcomes[0])), has_begun=True)

@@ -1,4 +1,4 @@
-"""Keeps a group for each worker, and runs each trial on whichever is free."""
+"""Keeps a group of actors for each worker, and runs each trial on whichever is free."""
 
 import itertools
 import threading
@@ -53,7 +53,7 @@ class RayBackend:
 
     def make_job(self, config: dict[str, Any], asks: str) -> Any:
         try:
-            return self._uploader.order(config, asks)
+            return self._uploader.prepare(config, asks)
         except (ConfigError, DataError) as error:
             return error  # for the future to raise, as with any worker
 
@@ -65,21 +65,21 @@ class RayBackend:
         shut_down(self._idle)
         remove_scratch(self._folder)
 
-    def _evaluate(self, order: Any, on_epoch: EpochHook | None) -> Result:
-        if isinstance(order, Exception):
-            raise order
-        with open_folder(order.recipe.config) as folder:
-            reply = self._until_ended(order, folder.path, _once_each(on_epoch))
-            if isinstance(reply.outcome, ClusterError):  # an error inside the ranks' graphs
-                reply = replace(reply, outcome=order.lost("failed", str(reply.outcome)))
+    def _evaluate(self, trial: Any, on_epoch: EpochHook | None) -> Result:
+        if isinstance(trial, Exception):
+            raise trial
+        with open_folder(trial.spec.config) as folder:
+            reply = self._until_ended(trial, folder.path, _once_each(on_epoch))
+            if isinstance(reply.outcome, ClusterError) and reply.outcome.is_candidates_fault:
+                reply = replace(reply, outcome=trial.lost("failed", str(reply.outcome)))
             if folder.path:
                 _write_locally(reply, folder.path)
             if isinstance(reply.outcome, BaseException):
                 raise reply.outcome
         return replace(reply.outcome, directory=folder.path)
 
-    def _until_ended(self, order: Any, folder: Path | None, on_epoch: EpochHook) -> RemoteResult:
-        job = replace(order.job, folder=folder and read_files(folder))
+    def _until_ended(self, trial: Any, folder: Path | None, on_epoch: EpochHook) -> RemoteResult:
+        job = replace(trial.job, folder=folder and read_files(folder))
         losses = 0
         for attempt in itertools.count(1):
             group = self._take_group()
@@ -94,7 +94,7 @@ class RayBackend:
                 break
             if attempt > self.n + _FAILED_STARTS:
                 raise ClusterError(f"Is nasrun installed on every node? {reason}")
-        return RemoteResult(order.lost("crashed", reason), is_replaced=True)
+        return RemoteResult(trial.lost("crashed", reason), is_replaced=True)
 
     def _take_group(self) -> ActorGroup:
         asked = time.monotonic()

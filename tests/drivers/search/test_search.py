@@ -119,11 +119,20 @@ def test_a_pruned_trial_is_never_the_best_and_the_progress_is_shown(tmp_path, mo
 
 @pytest.mark.usefixtures("warm_worker")
 def test_a_run_of_identical_failures_stops_the_search_with_its_reason(tmp_path):
-    problem = small_problem(callbacks={"LambdaCallback": {"on_train_begin": lambda logs: 1 / 0}})
+    problem = small_problem()
     problem.search_space("nasrun.search_spaces.FeedForwardSpace", num_layers=1, num_units=(1, 4))
-    with pytest.raises(SearchError, match="5 trials in a row ended as 'failed': ZeroDivisionError"):
+    problem.loss(problem.add_hyperparameter([lambda a, b: 1 / 0, lambda a, b: 2 / 0], "loss"))
+    with pytest.raises(SearchError, match=r"5 trials in a row ended as 'failed': .*ZeroDivision"):
         search(problem, 99, workers=1, log_dir=tmp_path)
     assert len(pd.read_csv(tmp_path / "results.csv")) == 5
+
+
+@pytest.mark.usefixtures("warm_worker")
+def test_a_slip_in_shared_code_stops_the_search_at_once(tmp_path):
+    problem = small_problem(callbacks={"LambdaCallback": {"on_train_begin": lambda logs: 1 / 0}})
+    with pytest.raises(ConfigError, match="LambdaCallback fails. ZeroDivisionError"):
+        search(problem, 99, workers=1, algorithm="grid", log_dir=tmp_path)
+    assert not list(tmp_path.rglob("result.json"))
 
 
 def test_a_budget_in_seconds_still_gives_a_result(tmp_path):
@@ -187,30 +196,6 @@ def test_a_warm_start_trains_the_old_best_again(tmp_path):
     assert not set(table.objective) & {0.5, 0.9}
 
 
-def test_a_search_that_has_not_imported_tensorflow_leaves_that_to_its_workers(tmp_path):
-    script = """
-import sys, numpy, nasrun
-x = numpy.random.default_rng(0).normal(size=(64, 3))
-for y in (x[:, 0] * numpy.nan, x[:, 0]):
-    problem = nasrun.Problem(seed=0)
-    problem.load_data(lambda: ((x, y), (x, y)))
-    problem.search_space("nasrun.search_spaces.OneLayerSpace")
-    problem.add_hyperparameter(["adam", "sgd"], "optimizer")
-    problem.loss("mse")
-    problem.objective("-val_loss")
-    try:
-        print(len(nasrun.search(problem, 3, workers=1, log_dir=sys.argv[1]).results))
-    except nasrun.DataError as error:
-        print("y_train" in str(error))
-print("tensorflow" in sys.modules)
-"""
-    assert mishaps.start(script, tmp_path / "runs").communicate()[0].split() == [
-        "True",
-        "3",
-        "False",
-    ]
-
-
 @pytest.mark.usefixtures("warm_worker")
 def test_a_space_or_data_edited_in_place_is_not_resumed(tmp_path):
     widths, rows = [4, 8], [70]
@@ -242,5 +227,18 @@ def test_a_search_is_not_resumed_with_an_edited_loss_or_without_its_own_pruner(t
     with pytest.raises(ConfigError, match="used a MedianPruner"):
         search(problem, 2, resume=True, **keys)
     problem.loss(lambda y_true, y_pred: (y_true - y_pred) ** 2)
-    with pytest.raises(ConfigError, match="the code of loss, or a number"):
+    with pytest.raises(ConfigError, match="the search, because val_loss was"):
         search(problem, 2, prune=False, resume=True, **keys)
+    problem.loss(lambda y_true, y_pred: abs(y_pred - y_true))
+    assert len(search(problem, 2, prune=False, resume=True, **keys).results) == 2
+
+
+@pytest.mark.usefixtures("warm_worker")
+def test_a_search_is_resumed_only_if_its_objective_gives_the_best_trial_its_score(tmp_path):
+    problem, keys = small_problem(), {"workers": 1, "log_dir": tmp_path, "algorithm": "grid"}
+    problem.objective(lambda history: history["val_r2"][-1] - history["training_time"])
+    search(problem, 1, **keys)
+    assert len(search(problem, 2, resume=True, **keys).results) == 2
+    problem.objective(lambda history: history["val_r2"][-1] + 9)
+    with pytest.raises(ConfigError, match="the search, because the objective was"):
+        search(problem, 3, resume=True, **keys)

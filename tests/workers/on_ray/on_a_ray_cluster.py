@@ -13,6 +13,7 @@ import problems
 import psutil
 import pytest
 import ray
+from manual import ROOT, code_of
 from mishaps import Harm, wait_until
 from on_ray import PRIVATE
 from problems import assert_same_weights, config, curves
@@ -128,6 +129,14 @@ def test_tune_gets_the_space_the_direction_the_failures_and_the_epochs(nodes, tm
     assert load_model(best.metrics["directory"]).model
     slow = [each for each in grid if each.config["optimizer"] == "adadelta" and not each.error]
     assert [each.metrics["epoch"] < 4 for each in slow] == [True, True]
+
+
+def test_the_manuals_example_for_tune_runs_and_no_trial_of_it_fails(nodes):
+    code = code_of(ROOT / "docs/clusters.md", "{code-block} python")
+    names = {"problem": small_problem()}
+    names["problem"].search_space("nasrun.search_spaces.OneLayerSpace")
+    exec(code.replace("num_samples=50", "num_samples=1"), names)
+    assert [each.metrics["status"] for each in names["results"]] == ["ok"]
 
 
 def test_the_command_searches_on_ray(nodes):

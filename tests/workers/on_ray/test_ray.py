@@ -11,6 +11,7 @@ from namespaces import LOOPBACK_ONLY, needs_namespace, ray_environment
 
 
 @pytest.mark.long
+@pytest.mark.timeout(960)
 @needs_namespace
 def test_workers_searches_and_tune_on_a_real_cluster():
     tests = Path(__file__).with_name("on_a_ray_cluster.py")

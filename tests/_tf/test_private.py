@@ -14,18 +14,20 @@ import tensorflow as tf
 from nasrun._tf import private
 
 
-def test_keras_keeps_its_seed_generator_in_the_state(monkeypatch):
+def test_keras_keeps_its_seed_generator_in_the_state():
     generator = keras.random.SeedGenerator(1)
-    monkeypatch.setitem(private.keras_state(), private.SEED_GENERATOR, generator)
+    outer = private.swap_keras_state({})
+    private.use_seed_generator(generator)
     keras.random.normal([])
+    private.swap_keras_state(outer)
     assert generator.state.numpy().tolist() != [1, 0]
 
 
 def test_keras_attaches_logits_and_masks_under_these_names():
-    logits = tf.constant([[1.0, 0.0]])
-    assert getattr(keras.activations.softmax(logits), private.LOGITS) is logits
+    logits, (mask_name, logits_name) = tf.constant([[1.0, 0.0]]), private.mask_and_logits_names()
+    assert getattr(keras.activations.softmax(logits), logits_name) is logits
     masked = keras.layers.Masking()(logits[..., None])
-    assert getattr(masked, private.MASK).numpy().tolist() == [[True, False]]
+    assert getattr(masked, mask_name).numpy().tolist() == [[True, False]]
 
 
 def test_the_swapped_seed_is_tensorflows_global_one():
@@ -81,14 +83,15 @@ def test_layers_can_be_found_from_tensors_and_inside_others():
 
 def test_batch_normalisation_uses_the_replaced_moments():
     layer = keras.layers.BatchNormalization(epsilon=0)
-    private.replace_moments(layer, lambda inputs, mask: (tf.constant([1.0]), tf.constant([4.0])))
-    assert layer(np.array([[5.0]]), training=True).numpy().tolist() == [[2]]
+    with private.replacing_moments(layer, lambda *_: (tf.constant([1.0]), tf.constant([4.0]))):
+        assert layer(np.array([[5.0]]), training=True).numpy().tolist() == [[2]]
 
 
 def test_a_recurrent_layer_starts_from_the_state_that_its_wrapper_gives():
     layer = keras.layers.SimpleRNN(1, None, kernel_initializer="ones", recurrent_initializer="ones")
-    private.wrap_recurrence(layer, lambda run, sequences, state, mask: run([state[0] + 5]))
-    assert layer(np.ones((1, 2, 1))).numpy().tolist() == [[7]]
+    with private.wrapping_recurrence(layer, lambda run, _, state, mask: run([state[0] + 5])):
+        assert layer(np.ones((1, 2, 1))).numpy().tolist() == [[7]]
+    assert layer(np.ones((1, 2, 1))).numpy().tolist() == [[2]]
 
 
 def test_a_watched_seed_notes_each_eager_random_op():
@@ -114,26 +117,24 @@ def test_the_swapped_generator_makes_the_seeds_of_ops():
 
 
 def test_names_and_the_precision_policy_are_in_keras_state():
-    live = private.keras_state()
-    before = dict(live)
+    outer = private.swap_keras_state({})
     keras.config.set_dtype_policy("float64")
     keras.layers.Dense(1)
-    live.clear()
+    private.swap_keras_state({})
     layer = keras.layers.Dense(1)
-    live.clear()
-    live.update(before)
+    private.swap_keras_state(outer)
     assert (layer.name, layer.compute_dtype) == ("dense", "float32")
 
 
 def test_a_loss_reads_the_logits_and_the_mask_that_are_set():
     predicted = tf.constant([[0.5, 0.5], [0.5, 0.5]])
-    setattr(predicted, private.LOGITS, tf.constant([[99.0, 0.0], [0.0, 99.0]]))
-    setattr(predicted, private.MASK, tf.constant([True, False]))
+    mask_name, logits_name = private.mask_and_logits_names()
+    setattr(predicted, logits_name, tf.constant([[99.0, 0.0], [0.0, 99.0]]))
+    setattr(predicted, mask_name, tf.constant([True, False]))
     assert keras.losses.CategoricalCrossentropy()(np.array([[1.0, 0.0]] * 2), predicted) == 0
 
 
-def test_seeds_and_velocities_are_found_by_their_names():
-    assert keras.random.SeedGenerator(0).state.name == private.SEED_STATE
+def test_velocities_are_found():
     for optimizer in (keras.optimizers.SGD(momentum=0.5), keras.optimizers.RMSprop(momentum=0.5)):
         optimizer.build([keras.Variable(np.ones(3))])
         assert [each.shape for each in private.velocities(optimizer)] == [(3,)]
@@ -148,16 +149,6 @@ def test_a_layer_that_needs_real_variables_is_told_by_its_error():
 def test_a_copied_lambda_keeps_its_shape():
     layer = keras.layers.Lambda(lambda x: tf.concat([x, x], 1), (4,))
     assert private.copy_lambda(layer, None)(keras.Input((2,))).shape == (None, 4)
-
-
-def test_the_names_that_start_and_end_a_cluster_exist():
-    """They can be called only once a process, which the tests of several ranks do."""
-    source = inspect.getsource(private.prepare_for_cluster) + inspect.getsource(
-        private.abort_cluster
-    )
-    names = set(re.findall(r"(?:current|context\(\))\.(\w+)", source))
-    assert len(names) == 5
-    assert all(hasattr(private.context.context(), name) for name in names)
 
 
 @pytest.mark.parametrize("use", [keras.Variable.numpy, lambda each: each.assign([5.0])])
@@ -182,17 +173,17 @@ def test_a_use_inside_a_stateless_graph_is_noticed_outside_it():
 
 
 def test_an_op_that_is_made_directly_has_the_gradient_that_it_was_given():
-    def slope(x):
+    def gradient(x):
         options = {"T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum)}
-        return tf.gradients(private.make_op("Neg", [x], options, lambda op, by: [by * 7]), x)[0]
+        return tf.gradients(private.make_op("Neg", [x], options, lambda op, upstream: [upstream * 7]), x)[0]
 
-    assert tf.function(slope, autograph=False)(tf.constant(1.0)) == 7
+    assert tf.function(gradient, autograph=False)(tf.constant(1.0)) == 7
 
 
 def test_each_call_of_a_layer_can_be_intercepted():
     source = keras.Input((1,))
     model = keras.Model(source, keras.layers.Dense(1)(source))
-    with private.intercepting_calls(model, lambda layer, x, **options: x + layer.units):
+    with private.intercepting_calls(model, lambda layer, given: given[0] + layer.units):
         assert model(np.zeros((1, 1))) == 1
     assert model(np.zeros((1, 1))) == 0
 

@@ -1,0 +1,3 @@
+from nasrun.drivers.search.run import SearchResult
+
+__all__ = ["SearchResult"]
