@@ -1,9 +1,10 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or later is required.
 PYTHON ?= python3
+NEWEST_PYTHON ?= 3.14
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint docs wheel lowest benchmark
+.PHONY: demo test test-newest lint docs wheel lowest benchmark
 
 demo: .venv/.run
 	@$(BIN)/python examples/demo.py
@@ -12,6 +13,14 @@ demo: .venv/.run
 test: .venv/.test
 	$(BIN)/python -m compileall -q nasrun callbacks search_spaces  # for each process that tests start
 	$(BIN)/pytest -q -n 3 $(if $(LONG),,-m 'not long')
+
+# The core tests, on the newest Python that TensorFlow supports. uv finds or fetches it.
+test-newest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) build/newest
+	$(BIN)/uv pip install --quiet --python build/newest --editable . hypothesis pytest-timeout pytest-xdist
+	env -u PYTHONDONTWRITEBYTECODE build/newest/bin/pytest -q -n 2 -m 'not long' \
+		tests/test_evaluation.py tests/test_failures.py tests/test_objective.py tests/test_problem.py \
+		tests/_tf/test_private.py tests/artifacts/test_format_1.py tests/workers/test_workers.py
 
 # mypy and import-linter read the installed layout, in which all three folders are one package.
 lint: .venv/.dev
