@@ -47,7 +47,7 @@ BROKEN = [
     ("crashed", harmful(os.abort)),
     ("timeout", harmful(lambda: ctypes.PyDLL(None).sleep(999), seconds=2)),
     ("too_large", harmful(hog, memory=5e8)),
-    ("failed", harmful(lambda: 1 / 0)),
+    ("failed", harmful(lambda: 1 / 0) | {"searched": {"harm": [["hyperparameters", "callbacks"]]}}),
     ("too_large", wide(10**6)),
     ("unbuildable", wide(0)),
     ("diverged", {"hyperparameters": {"optimizer": "sgd", "learning_rate": 1e38}}),

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self, get_args
 
 from pydantic import (
-    AfterValidator,
     AliasChoices,
     BaseModel,
     BeforeValidator,
@@ -50,18 +49,12 @@ def as_mapping(config: ConfigLike) -> dict[str, Any]:
     return {key: value for key, value in plain(dict(given)).items() if value is not None}
 
 
-def _not_nan(value: float) -> float:
-    if not value < float("inf"):
-        raise ValueError("should be a number or -inf")
-    return value
-
-
 ImportedFunction = Annotated[Callable[..., Any], BeforeValidator(import_if_dotted)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
-Score = Annotated[float, AfterValidator(_not_nan)]
+PenaltyValue = Annotated[float, Field(lt=math.inf)]
 
 
 class _Settings(BaseModel):
@@ -97,11 +90,11 @@ class TermCall(Call):
 class Penalty(_Settings):
     """Changes to the default penalties."""
 
-    unbuildable: Score | None = None
+    unbuildable: PenaltyValue | None = None
     """The score of a network that cannot be built."""
-    failed: Score | None = None
+    failed: PenaltyValue | None = None
     """The score of any other failure."""
-    floor: Score | None = None
+    floor: PenaltyValue | None = None
     """The lowest score of a trained network."""
 
 
@@ -212,13 +205,6 @@ class Hyperparameters(_Settings):
         extra = self.model_extra or {}
         return {name.removeprefix(PATIENCE): extra[name] for name in extra if name not in self.own}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_known_mistakes(cls, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            refuse_known_mistakes(given)
-        return given
-
     @model_validator(mode="after")
     def _refuse_rivals(self) -> Self:
         if self.base_batch_size and self.lsr_learning_rate:
@@ -296,6 +282,8 @@ class Config(_Settings):
         given = as_mapping(config)
         if "job_id" in given:
             given.pop("id", None)
+        if isinstance(given.get("hyperparameters"), Mapping):
+            refuse_known_mistakes(given["hyperparameters"])
         for path, leaf in leaves(given):
             if type(leaf).__module__.startswith("ConfigSpace."):
                 raise ConfigError(

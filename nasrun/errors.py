@@ -30,23 +30,15 @@ class CandidateError(NasrunError):
 
     status: Any = "failed"
 
+    def __init__(self, message: str = "", status: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status or self.status
+
 
 class ArchitectureError(CandidateError):
     """One candidate cannot be built. `evaluate` reports it as the status `unbuildable`."""
 
     status = "unbuildable"
-
-
-class TooLargeError(CandidateError):
-    status = "too_large"
-
-
-class OutOfTimeError(CandidateError):
-    status = "timeout"
-
-
-class DivergedError(CandidateError):
-    status = "diverged"
 
 
 class StorageError(NasrunError):

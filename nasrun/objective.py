@@ -11,7 +11,7 @@ from nasrun._util.history_keys import TOTALS, HistoryKey, HistoryKeys, Mode
 from nasrun._util.signatures import checked_keywords, name_of
 from nasrun.config import Penalty
 from nasrun.errors import ConfigError, describe, suggest
-from nasrun.result import History, Status
+from nasrun.result import History, Status, series_of
 
 _GRAMMAR = re.compile(r"(?P<minus>-?)(?P<key>[^-].*?)(?:__(?P<reduction>min|max|last))?")
 
@@ -28,11 +28,6 @@ class RecordedObjective:
     mode: Mode
     picks_extreme: bool
     needs_predictions = False
-
-    def prefers(self, history: History, epoch: int, rival: int | None) -> bool:
-        """Return whether it picks an epoch over the best one so far."""
-        value = self.value(history, epoch) if self.picks_extreme else math.nan
-        return not math.isnan(value) and (rival is None or value > self.value(history, rival))
 
     def value(self, history: History, epoch: int) -> float:
         """Return the objective of the weights of an epoch, counted from 0."""
@@ -55,15 +50,10 @@ class CallableObjective:
         """Whether the history must hold `y_true` and `y_pred`."""
         return "with_pred" in name_of(self.function)
 
-    def prefers(self, history: History, epoch: int, rival: int | None) -> bool:
-        return False
-
     def value(self, history: History, epoch: int) -> float:
         # It ends at `epoch`, so that history[key][-1] belongs to the weights that count.
-        own = {
-            key: item[: epoch + 1] if _is_series(key, item) else item
-            for key, item in history.items()
-        }
+        series = series_of(history).keys() - {"y_true", "y_pred"}
+        own = history | {key: history[key][: epoch + 1] for key in series}
         try:
             return float(self.function(_AnySpelling(own, self.keys)))
         except KeyError as error:
@@ -91,10 +81,6 @@ class _AnySpelling(dict[str, Any]):
             if (name := self._keys.find(str(key), "").name) in self:
                 return self[name]
         raise KeyError(key)
-
-
-def _is_series(key: str, item: object) -> bool:
-    return type(item) is list and key not in ("y_true", "y_pred")
 
 
 def refuse_loss_as(objective: Objective, reason: str) -> None:

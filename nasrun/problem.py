@@ -1,6 +1,8 @@
 """What a user declares: the data, the space, the training and the objective."""
 
+import contextlib
 import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +12,7 @@ import numpy as np
 from nasrun._util.options import import_if_dotted
 from nasrun._util.signatures import name_of
 from nasrun._util.trees import look_up, plain
-from nasrun.config import Config, ConfigLike, refuse_known_mistakes
+from nasrun.config import Config, ConfigLike, Hyperparameters, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
 from nasrun.declaration.ranges import Range, make_range, named_by
@@ -237,22 +239,19 @@ class Problem:
         """Return a config's values for `hyperparameter_names`. Inactive ones give defaults."""
         values = self.default_hp_configuration
         for name, places in self.space.get("searched", {}).items():
-            try:
+            with contextlib.suppress(LookupError):
                 values[name] = look_up(config, places[0])
-            except LookupError:
-                continue
         return list(values.values())
 
     def build_search_space(self, seed: int | None = None) -> "SearchSpace":
         """Load the data, and return the space for its shapes and the default hyperparameters."""
-        return self._prepared({}, self._declared.get("seed") if seed is None else seed).space
+        return self._prepared({}, seed).space
 
     def get_keras_model(
         self, arch_seq: Any, hp_values: Sequence[Any] | Mapping[str, Any] | None = None
     ) -> "keras.Model":
         """Return a fresh, untrained model. The arguments are those of `gen_config`."""
-        space = self._prepared(self._checked(hp_values), self._declared.get("seed")).space
-        return space.sample(arch_seq)
+        return self._prepared(self._checked(hp_values)).space.sample(arch_seq)
 
     def __repr__(self) -> str:
         sections = {key: value for key, value in self.space.items() if key != "searched"}
@@ -274,16 +273,13 @@ class Problem:
 
     def _checked(self, hp_values: Sequence[Any] | Mapping[str, Any] | None) -> dict[str, Any]:
         """Return a value inside each range, whatever the conditions say."""
-        values = self._by_name(hp_values)
-        return active_values(self._new_space(None, constrained=False), values)
-
-    def _by_name(self, hp_values: Sequence[Any] | Mapping[str, Any] | None) -> dict[str, Any]:
         defaults = self.default_hp_configuration
-        if hp_values is None or isinstance(hp_values, Mapping):
-            return defaults | dict(hp_values or {})
-        if len(hp_values) != len(defaults):
-            raise ConfigError(f"Expected a value for each of {list(defaults)}: {hp_values!r}.")
-        return dict(zip(defaults, hp_values, strict=True))
+        if not isinstance(hp_values, Mapping | None):
+            if len(hp_values) != len(defaults):
+                raise ConfigError(f"Expected a value for each of {list(defaults)}: {hp_values!r}.")
+            hp_values = dict(zip(defaults, hp_values, strict=True))
+        space = self._new_space(None, constrained=False)
+        return active_values(space, defaults | dict(hp_values or {}))
 
     def _constrained(self, arch_seq: Any, values: dict[str, Any]) -> dict[str, Any]:
         """Apply the conditions and forbidden clauses, which may mention decisions."""
@@ -308,26 +304,30 @@ class Problem:
 
     def _everything_searched(self) -> Searched:
         if self._searched is None:
-            from nasrun.declaration.option_counts import OptionCounter
+            from nasrun.data.cache import DataCache
+            from nasrun.search_spaces.graph.space import outline
 
-            counter = OptionCounter(self._preview, self._declared.get("seed"))
-            reaching = [
-                self._ranges[name]
-                for name, places in self.space.get("searched", {}).items()
-                if any(map(counter.may_depend_on, places))
-            ]
-            decisions = Decisions(counter, reaching)
+            prepared = functools.partial(self._prepared, cache=DataCache())
+            usual, places = prepared({}), self.space.get("searched", {})
+            decisions = Decisions(
+                lambda values: [last + 1 for _, last in prepared(values).space.choices()],
+                [self._ranges[name] for name in places if any(map(_may_shape, places[name]))],
+            )
+            space = self._new_space(decisions)
             self._searched = Searched(
-                self._new_space(decisions), decisions, counter.fingerprint, counter.outline
+                space, decisions, usual.data.fingerprint, outline(usual.space)
             )
         return self._searched
 
-    def _prepared(self, values: dict[str, Any], seed: int | None) -> "PreparedProblem":
+    def _prepared(
+        self, values: dict[str, Any], seed: int | None = None, cache: Any = None
+    ) -> "PreparedProblem":
         from nasrun.components.prepared_problem import prepare_problem
         from nasrun.components.spec import resolve
 
         spec = resolve(self._preview(values))
-        return prepare_problem(spec, spec.loader(), seed)
+        data = cache.load(spec.loader) if cache else spec.loader()
+        return prepare_problem(spec, data, self._declared.get("seed") if seed is None else seed)
 
     def _preview(self, values: dict[str, Any]) -> Config:
         """Return settings that are enough to build the space, also before a loss is declared."""
@@ -352,6 +352,13 @@ def searched_by(problem: Problem, anew: bool = False) -> Searched:
     if anew:
         problem._searched = None
     return problem._everything_searched()
+
+
+def _may_shape(place: list[Any]) -> bool:
+    """Return whether a value at this place in a config could change a space's decisions."""
+    if place[0] == "hyperparameters":
+        return place[1] not in Hyperparameters.keys()
+    return place[0] in ("load_data", "preprocessing", "search_space")
 
 
 def _show(value: Any) -> str:

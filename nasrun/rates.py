@@ -2,124 +2,94 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import NonNegativeInt, ValidationError, validate_call
 
 from nasrun._util.options import choose, name_and_options, refuse_unknown_options
-from nasrun.config import Hyperparameters
+from nasrun._util.signatures import free_parameters
+from nasrun.config import Count, Fraction, Hyperparameters, Positive
 from nasrun.errors import ConfigError
 
 _POWERS = {"linear": 1.0, "sqrt": 0.5, "none": 0.0}
-Times = NDArray[Any]
-_Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_Length = Annotated[int, Field(ge=1)]
 
 
-class Schedule(BaseModel):
+def _constant(times: Any) -> Any:
+    return np.ones_like(times)
+
+
+def _step(times: Any, every: Count, factor: Positive = 0.1) -> Any:
+    return factor ** (times // every)
+
+
+def _exponential(times: Any, factor: Positive) -> Any:
+    return factor ** np.floor(times)
+
+
+def _multi_step(times: Any, milestones: list[NonNegativeInt], factor: Positive = 0.1) -> Any:
+    return factor ** np.searchsorted(sorted(milestones), times, side="right")
+
+
+def _table(times: Any, factors: dict[NonNegativeInt, Positive]) -> Any:
+    starts = sorted(factors)
+    values = np.array([1.0, *(factors[start] for start in starts)])
+    return values[np.searchsorted(starts, times, side="right")]
+
+
+def _cosine(times: Any, length: Count | None = None, floor: Fraction = 0.0) -> Any:
+    share_done = np.minimum(times / (length or np.inf), 1)
+    return floor + (1 - floor) * (1 + np.cos(np.pi * share_done)) / 2
+
+
+def _cosine_restarts(times: Any, length: Count, growth: Count = 1, floor: Fraction = 0.0) -> Any:
+    if growth == 1:
+        return _cosine(times % length, length, floor)
+    lengths = length * float(growth) ** np.arange(64 / np.log2(growth))
+    starts = np.cumsum([0, *lengths[:-1]])
+    cycle = np.searchsorted(starts, times, side="right") - 1
+    return _cosine((times - starts[cycle]) / lengths[cycle], 1, floor)
+
+
+_CURVES = (_constant, _step, _multi_step, _table, _exponential, _cosine, _cosine_restarts)
+_SCHEDULES: dict[str, Any] = {each.__name__[1:]: validate_call(each) for each in _CURVES}
+
+
+@dataclass(frozen=True)
+class Schedule:
     """What the peak rate is multiplied by. Times are in `unit`, from the training's start."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-    unit: Literal["epoch", "step"] = "epoch"
+    name: str = "constant"
+    options: dict[str, Any] = field(default_factory=dict)
+    unit: str = "epoch"
 
-    def at(self, steps: Times, steps_per_epoch: int) -> Times:
-        return self.factor_at(steps / steps_per_epoch if self.unit == "epoch" else steps)
+    @property
+    def spans_budget(self) -> bool:
+        return self.name == "cosine" and not self.options.get("length")
 
-    def factor_at(self, times: Times) -> Times:
-        return np.ones_like(times)
+    def at(self, steps: Any, steps_per_epoch: int) -> Any:
+        times = steps / steps_per_epoch if self.unit == "epoch" else steps
+        return _SCHEDULES[self.name](times, **self.options)
 
     def spanning(self, steps: int) -> "Schedule":
         """Return the schedule for a training of so many steps."""
-        return self
-
-
-class _StepDecay(Schedule):
-    every: _Length
-    factor: _Factor = 0.1
-
-    def factor_at(self, times: Times) -> Times:
-        return self.factor ** (times // self.every)
-
-
-class _Exponential(Schedule):
-    factor: _Factor
-
-    def factor_at(self, times: Times) -> Times:
-        return self.factor ** np.floor(times)
-
-
-class _MultiStep(Schedule):
-    milestones: list[NonNegativeInt]
-    factor: _Factor = 0.1
-
-    def factor_at(self, times: Times) -> Times:
-        return self.factor ** np.searchsorted(sorted(self.milestones), times, side="right")
-
-
-class _Table(Schedule):
-    factors: dict[NonNegativeInt, _Factor]
-
-    def factor_at(self, times: Times) -> Times:
-        starts = sorted(self.factors)
-        factors = np.array([1.0, *(self.factors[start] for start in starts)])
-        return factors[np.searchsorted(starts, times, side="right")]
-
-
-class _Wave(Schedule):
-    floor: Annotated[float, Field(ge=0, le=1)] = 0.0
-
-    def factor_at(self, times: Times) -> Times:
-        return self.floor + (1 - self.floor) * (1 + np.cos(np.pi * self._share_done(times))) / 2
-
-    def _share_done(self, times: Times) -> Times:
-        raise NotImplementedError
-
-
-class _Cosine(_Wave):
-    length: _Length | None = None
-
-    def spanning(self, steps: int) -> Schedule:
-        return self if self.length else _Cosine(unit="step", length=steps, floor=self.floor)
-
-    def _share_done(self, times: Times) -> Times:
-        return np.minimum(times / (self.length or np.inf), 1)
-
-
-class _CosineRestarts(_Wave):
-    length: _Length
-    growth: _Length = 1
-
-    def _share_done(self, times: Times) -> Times:
-        if self.growth == 1:
-            return times % self.length / self.length
-        lengths = self.length * float(self.growth) ** np.arange(64 / np.log2(self.growth))
-        starts = np.cumsum([0, *lengths[:-1]])
-        cycle = np.searchsorted(starts, times, side="right") - 1
-        return (times - starts[cycle]) / lengths[cycle]
-
-
-_SCHEDULES: dict[str, type[Schedule]] = {
-    "constant": Schedule,
-    "step": _StepDecay,
-    "multi_step": _MultiStep,
-    "table": _Table,
-    "exponential": _Exponential,
-    "cosine": _Cosine,
-    "cosine_restarts": _CosineRestarts,
-}
+        options = self.options | {"length": steps}
+        return Schedule(self.name, options, "step") if self.spans_budget else self
 
 
 def make_schedule(choice: Any) -> Schedule:
     name, options = name_and_options(choice, "lr_schedule")
-    kind = choose(_SCHEDULES, name, "lr_schedule")
-    refuse_unknown_options(f"The lr_schedule {name!r}", options, kind.model_fields)
+    known = [*free_parameters(choose(_SCHEDULES, name, "lr_schedule"), 1), "unit"]
+    refuse_unknown_options(f"The lr_schedule {name!r}", options, known)
+    if (unit := options.pop("unit", "epoch")) not in ("epoch", "step"):
+        raise ConfigError(f"lr_schedule.unit is 'epoch' or 'step'. Received: {unit!r}.")
     try:
-        return kind(**options)
+        _SCHEDULES[name](np.zeros(1), **options)
     except ValidationError as error:
         first = error.errors()[0]
         raise ConfigError(f"lr_schedule.{first['loc'][0]}: {first['msg']}.") from None
+    return Schedule(name, options, unit)
 
 
 @dataclass(frozen=True)
@@ -173,9 +143,7 @@ class Scaling:
             "learning_rate": float(f"{rates.peak:.12g}"),
             "first_learning_rate": float(f"{rates.start if warms_up else rates.peak:.12g}"),
             "warmup_epochs": rates.warmup_epochs if warms_up else 0,
-            "schedule_budget": None
-            if rates.schedule.spanning(1) is rates.schedule
-            else self.budget,
+            "schedule_budget": self.budget if rates.schedule.spans_budget else None,
         }
 
 

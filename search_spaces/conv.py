@@ -1,6 +1,7 @@
 """A space of convolutional networks for images."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import keras
@@ -10,11 +11,12 @@ from nasrun.search_spaces.blocks import add_heads, chain, decision, joined
 from nasrun.search_spaces.graph.merges import AddByProjecting
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import Connect, Identity, Zero, operation
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes, shape_list
+from nasrun.search_spaces.graph.space import SearchSpace, shape_list
 
 _layers = keras.layers
 
 
+@dataclass(eq=False, repr=False)
 class ConvSpace(SearchSpace):
     """Convolutional blocks and a dense head, for images of shape (height, width[, channels]).
 
@@ -31,21 +33,14 @@ class ConvSpace(SearchSpace):
         dropout: The dropout rate before the output.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        regression: bool | Sequence[bool] = True,
-        num_blocks: int = 4,
-        filters: Sequence[int] = (16, 32, 64),
-        kernels: Sequence[int] = (3, 5),
-        dropout: float = 0.0,
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
-        self.regression, self.num_blocks, self.dropout = regression, num_blocks, dropout
-        self.filters, self.kernels = filters, kernels
+    regression: bool | Sequence[bool] = True
+    num_blocks: int = 4
+    filters: Sequence[int] = (16, 32, 64)
+    kernels: Sequence[int] = (3, 5)
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         images, targets = shape_list(self.input_shape), shape_list(self.output_shape)
         if any(len(shape) not in (2, 3) or shape[:2] != images[0][:2] for shape in images) or any(
             len(shape) != 1 for shape in targets

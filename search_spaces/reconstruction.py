@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import keras
@@ -11,7 +12,7 @@ from nasrun.errors import ConfigError, describe
 from nasrun.search_spaces.blocks import Dense, chain, dropout_of, either, one_shape, value
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import Operation, operation
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes
+from nasrun.search_spaces.graph.space import SearchSpace
 from nasrun.search_spaces.graph.values import DependentNode
 from nasrun.search_spaces.reconstruction_layers import Beside, GraphReasoning, GuidedAttention
 
@@ -20,6 +21,7 @@ _layers = keras.layers
 _MIDDLE = (4, 8, 5, 9, 6, 10, 7, 11)
 
 
+@dataclass(eq=False, repr=False)
 class ReconstructionSpace(SearchSpace):
     """An Xception classifier with a decoder, for images in [-1, 1]. It gives logits.
 
@@ -38,31 +40,26 @@ class ReconstructionSpace(SearchSpace):
             start from. The only width is then 1.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        widths: Sequence[float] | None = None,
-        middle_blocks: Sequence[int] = (1, 2, 4, 8),
-        dropouts: Sequence[float] = (0.0, 0.2, 0.5),
-        graph_reasoning: Sequence[bool] = (True, False),
-        guided_attention: Sequence[bool] = (True, False),
-        encoder_weights: str | os.PathLike[str] | None = None,
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
+    widths: Sequence[float] | None = None
+    middle_blocks: Sequence[int] = (1, 2, 4, 8)
+    dropouts: Sequence[float] = (0.0, 0.2, 0.5)
+    graph_reasoning: Sequence[bool] = (True, False)
+    guided_attention: Sequence[bool] = (True, False)
+    encoder_weights: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._image = one_shape(self, self.input_shape, 3, "inputs of (height, width, channels)")
         (self._logits,) = one_shape(self, self.output_shape, 1, "vectors as targets")
-        widths = widths or ((1,) if encoder_weights else (0.125, 0.25, 0.5, 1))
-        if encoder_weights and ([*widths] != [1] or self._image[-1] != 3):
+        self.widths = self.widths or ((1,) if self.encoder_weights else (0.125, 0.25, 0.5, 1))
+        if self.encoder_weights and ([*self.widths] != [1] or self._image[-1] != 3):
             raise ConfigError("encoder_weights fit only the width 1, and images of 3 channels.")
-        self._width = value(self, "width", widths, 1)
-        self._middle = value(self, "middle blocks", middle_blocks, 8, range(1, 9))
-        self._dropout = value(self, "dropout", dropouts, 0.2)
-        self._reasons = value(self, "graph reasoning", graph_reasoning, True)
-        self._attends = value(self, "guided attention", guided_attention, True)
-        self._pretrained = _read_xception(encoder_weights) if encoder_weights else {}
+        self._width = value(self, "width", self.widths, 1)
+        self._middle = value(self, "middle blocks", self.middle_blocks, 8, range(1, 9))
+        self._dropout = value(self, "dropout", self.dropouts, 0.2)
+        self._reasons = value(self, "graph reasoning", self.graph_reasoning, True)
+        self._attends = value(self, "guided attention", self.guided_attention, True)
+        self._pretrained = _read_xception(self.encoder_weights) if self.encoder_weights else {}
 
     def build(self) -> Self:
         image = self.input_nodes[0]

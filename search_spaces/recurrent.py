@@ -1,6 +1,7 @@
 """A space of recurrent networks."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import keras
@@ -9,12 +10,13 @@ from nasrun.errors import ConfigError
 from nasrun.search_spaces.blocks import add_heads, chain, dropout_of, either, one_shape, value
 from nasrun.search_spaces.graph.nodes import Node
 from nasrun.search_spaces.graph.operations import Operation, operation
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes, shape_list
+from nasrun.search_spaces.graph.space import SearchSpace, shape_list
 from nasrun.search_spaces.graph.values import DependentNode
 
 _CELLS = {"lstm": operation(keras.layers.LSTM), "gru": operation(keras.layers.GRU)}
 
 
+@dataclass(eq=False, repr=False)
 class RecurrentSpace(SearchSpace):
     """Stacked recurrent layers, for `nasrun.Sequences` or for arrays of (steps, signals).
 
@@ -30,19 +32,14 @@ class RecurrentSpace(SearchSpace):
         dropouts: The rates to choose from.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        regression: bool | Sequence[bool] = True,
-        cells: Sequence[str] = ("lstm", "gru"),
-        widths: Sequence[int] = (32, 64, 128, 200),
-        depths: Sequence[int] = (1, 2, 3),
-        dropouts: Sequence[float] = (0.0, 0.1, 0.3),
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
+    regression: bool | Sequence[bool] = True
+    cells: Sequence[str] = ("lstm", "gru")
+    widths: Sequence[int] = (32, 64, 128, 200)
+    depths: Sequence[int] = (1, 2, 3)
+    dropouts: Sequence[float] = (0.0, 0.1, 0.3)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         one_shape(self, self.input_shape, 2, "inputs of (steps, signals)")
         ranks = {len(shape) for shape in shape_list(self.output_shape)}
         if ranks not in ({1}, {2}):
@@ -50,11 +47,11 @@ class RecurrentSpace(SearchSpace):
                 "RecurrentSpace needs targets that are all vectors, or all (steps, values). "
                 f"Received: {self.output_shape}."
             )
-        self.regression, self._at_every_step = regression, ranks == {2}
-        self._cell = value(self, "cell", cells, "lstm", _CELLS)
-        self._width = value(self, "width", widths, 200)
-        self._depth = value(self, "depth", depths, 2)
-        self._dropout = value(self, "dropout", dropouts, 0.0)
+        self._at_every_step = ranks == {2}
+        self._cell = value(self, "cell", self.cells, "lstm", _CELLS)
+        self._width = value(self, "width", self.widths, 200)
+        self._depth = value(self, "depth", self.depths, 2)
+        self._dropout = value(self, "dropout", self.dropouts, 0.0)
 
     def build(self) -> Self:
         layers: list[Node] = [self.input_nodes[0]]

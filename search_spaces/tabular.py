@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 from nasrun.errors import ConfigError
@@ -9,7 +10,7 @@ from nasrun.search_spaces.blocks import Dense, add_heads, chain, decision, joine
 from nasrun.search_spaces.graph.merges import AddByProjecting
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import Connect, Identity, Operation, Zero
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes, shape_list
+from nasrun.search_spaces.graph.space import SearchSpace, shape_list
 
 _AUTOENCODER_UNITS = (128, 64, 32, 16, 8, 16, 32, 64, 128)
 
@@ -18,17 +19,12 @@ def _relu_layers(widths: range) -> list[Operation]:
     return [Dense(width, activation="relu") for width in widths]
 
 
+@dataclass(eq=False, repr=False)
 class _DenseSpace(SearchSpace):
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        regression: bool | Sequence[bool] = True,
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
-        self.regression = regression
+    regression: bool | Sequence[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         rank = max(len(shape) for shape in shape_list(self.input_shape))
         if any(len(shape) != rank for shape in shape_list(self.output_shape)):
             raise ConfigError(
@@ -54,6 +50,7 @@ class OneLayerSpace(_DenseSpace):
         return self
 
 
+@dataclass(eq=False, repr=False)
 class FeedForwardSpace(_DenseSpace):
     """A stack of layers, each left out or a ReLU layer of a chosen width.
 
@@ -63,18 +60,9 @@ class FeedForwardSpace(_DenseSpace):
         num_layers: The greatest depth.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        regression: bool | Sequence[bool] = True,
-        num_units: Sequence[int] = (1, 11),
-        num_layers: int = 10,
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed, regression)
-        self.num_units, self.num_layers = num_units, num_layers
+    regression: bool | Sequence[bool] = True
+    num_units: Sequence[int] = (1, 11)
+    num_layers: int = 10
 
     def build(self) -> Self:
         layers = [
@@ -85,6 +73,7 @@ class FeedForwardSpace(_DenseSpace):
         return self
 
 
+@dataclass(eq=False, repr=False)
 class DenseSkipCoSpace(_DenseSpace):
     """A stack of dense cells, each with optional skips from the last three.
 
@@ -97,18 +86,9 @@ class DenseSkipCoSpace(_DenseSpace):
         dropout: The dropout rate before the output.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        regression: bool | Sequence[bool] = True,
-        num_layers: int = 10,
-        dropout: float = 0.0,
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed, regression)
-        self.num_layers, self.dropout = num_layers, dropout
+    regression: bool | Sequence[bool] = True
+    num_layers: int = 10
+    dropout: float = 0.0
 
     def build(self) -> Self:
         anchors = [joined(self, self.input_nodes)]
@@ -125,6 +105,7 @@ class DenseSkipCoSpace(_DenseSpace):
         return self
 
 
+@dataclass(eq=False, repr=False)
 class SupervisedRegAutoEncoderSpace(_DenseSpace):
     """An autoencoder (`output_0`) with a regressor on its latent layer (`output_1`).
 
@@ -133,24 +114,19 @@ class SupervisedRegAutoEncoderSpace(_DenseSpace):
         num_layers: The depth of the regressor.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        units: Sequence[int] = _AUTOENCODER_UNITS,
-        num_layers: int = 5,
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
+    regression: bool = field(default=True, init=False)
+    units: Sequence[int] = _AUTOENCODER_UNITS
+    num_layers: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if len(shape_list(self.output_shape)) != 2:
             raise ConfigError(
                 f"{type(self).__name__} needs two targets, [x, y]. "
                 f"The data has targets of shape {self.output_shape}."
             )
-        if tuple(units) != _AUTOENCODER_UNITS:
-            warnings.warn("`units` does not change this space's widths.", stacklevel=2)
-        self.num_layers = num_layers
+        if tuple(self.units) != _AUTOENCODER_UNITS:
+            warnings.warn("`units` does not change this space's widths.", stacklevel=3)
 
     def build(self) -> Self:
         def stack(source: Node, bounds: list[tuple[int, int]]) -> Node:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import keras
@@ -12,7 +13,7 @@ from nasrun.search_spaces.blocks import Dense, chain, dropout_of, either, one_sh
 from nasrun.search_spaces.graph.merges import Concatenate
 from nasrun.search_spaces.graph.nodes import ConstantNode, Node
 from nasrun.search_spaces.graph.operations import Identity, Operation, operation
-from nasrun.search_spaces.graph.space import SearchSpace, Shapes
+from nasrun.search_spaces.graph.space import SearchSpace
 from nasrun.search_spaces.graph.values import DependentNode
 
 _layers = keras.layers
@@ -22,6 +23,7 @@ _POOLINGS = {"max": operation(_layers.MaxPooling3D), "average": operation(_layer
 _VOLUME = "(depth, height, width, channels)"
 
 
+@dataclass(eq=False, repr=False)
 class UNet3DSpace(SearchSpace):
     """3-D U-Nets, from volumes of any size to a sigmoid for each voxel and channel of the target.
 
@@ -35,25 +37,20 @@ class UNet3DSpace(SearchSpace):
         normalisations: Any of `batch`, `group` and `none`.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        depths: Sequence[int] = (1, 2, 3, 4),
-        widths: Sequence[int] = (4, 8, 16),
-        kernels: Sequence[int] = (3, 5),
-        normalisations: Sequence[str] = ("batch", "group", "none"),
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
+    depths: Sequence[int] = (1, 2, 3, 4)
+    widths: Sequence[int] = (4, 8, 16)
+    kernels: Sequence[int] = (3, 5)
+    normalisations: Sequence[str] = ("batch", "group", "none")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._volume = one_shape(self, self.input_shape, 4, f"inputs of {_VOLUME}")
         self._mask = one_shape(self, self.output_shape, 4, f"targets of {_VOLUME}")
-        self._depth = value(self, "depth", depths, 3)
-        self._width = value(self, "width", widths, 8)
-        self._kernel = value(self, "kernel", kernels, 3)
+        self._depth = value(self, "depth", self.depths, 3)
+        self._width = value(self, "width", self.widths, 8)
+        self._kernel = value(self, "kernel", self.kernels, 3)
         kinds = ("batch", "group", "none")
-        self._normalisation = value(self, "normalisation", normalisations, "batch", kinds)
+        self._normalisation = value(self, "normalisation", self.normalisations, "batch", kinds)
 
     def build(self) -> Self:
         def head(kernel: int) -> Operation:
@@ -106,6 +103,7 @@ class UNet3DSpace(SearchSpace):
         return source
 
 
+@dataclass(eq=False, repr=False)
 class CosmoFlowSpace(SearchSpace):
     """Stages of 3-D convolution and pooling, then dense layers, for targets in [-1, 1].
 
@@ -123,34 +121,29 @@ class CosmoFlowSpace(SearchSpace):
         dropouts: The rates to choose from.
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-        stages: Sequence[int] = (3, 4, 5),
-        widths: Sequence[int] = (8, 16, 32),
-        kernels: Sequence[int] = (2, 3),
-        poolings: Sequence[str] = ("max", "average"),
-        activations: Sequence[str] = ("leaky_relu", "relu", "swish"),
-        dense_sizes: Sequence[Sequence[int]] = ((32, 16), (64, 32), (128, 64)),
-        dropouts: Sequence[float] = (0.0, 0.25, 0.5),
-    ) -> None:
-        super().__init__(input_shape, output_shape, batch_size, seed)
+    stages: Sequence[int] = (3, 4, 5)
+    widths: Sequence[int] = (8, 16, 32)
+    kernels: Sequence[int] = (2, 3)
+    poolings: Sequence[str] = ("max", "average")
+    activations: Sequence[str] = ("leaky_relu", "relu", "swish")
+    dense_sizes: Sequence[Sequence[int]] = ((32, 16), (64, 32), (128, 64))
+    dropouts: Sequence[float] = (0.0, 0.25, 0.5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         one_shape(self, self.input_shape, 4, f"inputs of {_VOLUME}")
         (self._targets,) = one_shape(self, self.output_shape, 1, "vectors as targets")
-        if any(not isinstance(each, Sequence) or len(each) != 2 for each in dense_sizes):
-            raise ConfigError(f"dense_sizes is a list of pairs. Received: {dense_sizes!r}.")
-        self._stages = value(self, "stages", stages, 5)
-        self._width = value(self, "width", widths, 32)
-        self._kernel = value(self, "kernel", kernels, 3)
-        self._pooling = value(self, "pooling", poolings, "max", _POOLINGS)
+        if any(not isinstance(each, Sequence) or len(each) != 2 for each in self.dense_sizes):
+            raise ConfigError(f"dense_sizes is a list of pairs. Received: {self.dense_sizes!r}.")
+        self._stages = value(self, "stages", self.stages, 5)
+        self._width = value(self, "width", self.widths, 32)
+        self._kernel = value(self, "kernel", self.kernels, 3)
+        self._pooling = value(self, "pooling", self.poolings, "max", _POOLINGS)
         self._activation = value(
-            self, "activation", activations, "leaky_relu", vars(keras.activations)
+            self, "activation", self.activations, "leaky_relu", vars(keras.activations)
         )
-        self._dense = value(self, "dense sizes", [*map(tuple, dense_sizes)], (128, 64))
-        self._dropout = value(self, "dropout", dropouts, 0.5)
+        self._dense = value(self, "dense sizes", [*map(tuple, self.dense_sizes)], (128, 64))
+        self._dropout = value(self, "dropout", self.dropouts, 0.5)
 
     def build(self) -> Self:
         stages: list[Node] = [self.input_nodes[0]]

@@ -68,7 +68,10 @@ SHARED = {
     "loss": ({"loss": raising(NameError())}, NameError),
     "loss, in the graph": ({"loss": asserting}, tf.errors.InvalidArgumentError),
     "term": ({"loss_terms": {"it": {"func": raising(KeyError())}}}, KeyError),
-    "term, in the graph": ({"loss_terms": {"it": {"func": asserting}}}, tf.errors.InvalidArgumentError),
+    "term, in the graph": (
+        {"loss_terms": {"it": {"func": asserting}}},
+        tf.errors.InvalidArgumentError,
+    ),
     "metric": ({"metrics": ["r2", raising(ValueError())]}, ValueError),
     "metric object": ({"metrics": ["r2", BrokenMetric]}, AttributeError),
     "callback": (hyper(callbacks=hooked()), ZeroDivisionError),
@@ -121,7 +124,11 @@ def searching(name, values, declare):
         (["mse", raising(NameError()), asserting], Problem.loss, ["ok", "failed", "failed"]),
         (["mse", "categorical_crossentropy"], Problem.loss, ["ok", "failed"]),
         (["mse", raising(ImportError())], Problem.loss, ["ok", "raised"]),
-        (["adam", BrokenOptimizer], lambda p, it: p.hyperparameters(optimizer=it), ["ok", "failed"]),
+        (
+            ["adam", BrokenOptimizer],
+            lambda p, it: p.hyperparameters(optimizer=it),
+            ["ok", "failed"],
+        ),
         (
             [Every(1), Every(None)],
             lambda p, it: p.hyperparameters(callbacks=[it]),
@@ -154,11 +161,17 @@ def test_what_is_searched_is_shared_only_by_the_candidates_that_chose_it(values,
 
 
 def test_a_hyperparameter_that_a_callback_takes_by_name_is_searched_too():
-    assert searching("every", [1, 0], lambda p, _: p.hyperparameters(callbacks=Every)) == ["ok", "failed"]
+    assert searching("every", [1, 0], lambda p, _: p.hyperparameters(callbacks=Every)) == [
+        "ok",
+        "failed",
+    ]
 
 
 def test_an_option_of_another_optimizer_ends_no_search():
-    assert searching("optimizer", ["adam", "sgd"], lambda p, _: p.hyperparameters(beta_2=0.9)) == ["ok"] * 2
+    assert (
+        searching("optimizer", ["adam", "sgd"], lambda p, _: p.hyperparameters(beta_2=0.9))
+        == ["ok"] * 2
+    )
 
 
 def test_a_searched_loss_that_does_not_fit_the_head_is_unbuildable():
@@ -243,7 +256,10 @@ def test_a_slip_in_one_option_costs_only_the_candidates_that_chose_it(function):
         (lambda x: __import__("a_library_that_is_missing"), ConfigError),
         (lambda x: keras.backend.sum(x), ConfigError),
         (raising(OSError("libfoo.so: cannot open shared object file")), InternalError),
-        (raising(tf.errors.UnimplementedError(None, None, "DNN library is not found.")), InternalError),
+        (
+            raising(tf.errors.UnimplementedError(None, None, "DNN library is not found.")),
+            InternalError,
+        ),
         (raising(tf.errors.FailedPreconditionError(None, None, "No GPU.")), InternalError),
     ],
 )
@@ -272,7 +288,9 @@ def test_a_slip_of_nasruns_own_is_raised_and_leaves_no_result(name, monkeypatch,
         raise ValueError("a slip")
 
     monkeypatch.setattr(name, slip)
-    space = stack(Dense(3), operation(layers.BatchNormalization)(), operation(InTraining)(abs), Dense(1))
+    space = stack(
+        Dense(3), operation(layers.BatchNormalization)(), operation(InTraining)(abs), Dense(1)
+    )
     with pytest.raises((InternalError, ValueError), match="a slip"):
         evaluate(config(space=space, log_dir=tmp_path))
     assert not list(tmp_path.rglob("result.json"))
@@ -305,7 +323,10 @@ def test_an_own_loss_may_refuse_the_shape_of_a_searched_head():
 
     keys = {"space": {"class": space}, "loss": loss, "metrics": [], "objective": "-loss"}
     results = [evaluate(config(arch_seq=[index], **keys)) for index in (0, 1)]
-    assert [(each.status, each.objective > -math.inf) for each in results] == [("ok", True), ("failed", False)]
+    assert [(each.status, each.objective > -math.inf) for each in results] == [
+        ("ok", True),
+        ("failed", False),
+    ]
 
 
 def test_even_a_memory_error_in_on_epoch_reaches_the_caller():

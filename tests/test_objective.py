@@ -9,6 +9,7 @@ from nasrun import ConfigError
 from nasrun._util.history_keys import HistoryKey, HistoryKeys, canonical
 from nasrun.config import Penalty
 from nasrun.objective import Penalties, parse_objective
+from nasrun.training.history import TrainingHistory
 
 METRICS = [HistoryKey(name, canonical(name)) for name in ("accuracy", "mse", "r2", "auroc")]
 KEYS = HistoryKeys([[*METRICS, HistoryKey("own", None)]])
@@ -65,9 +66,10 @@ def test_an_accepted_objective_prefers_the_better_epoch(minus, key, suffix, valu
             parse_objective(minus + key + suffix, KEYS)
         return
     objective = parse_objective(minus + key + suffix, KEYS)
-    epoch = None
-    for each in range(len(values)):
-        epoch = each if objective.prefers({key: values}, each, epoch) else epoch
+    history = TrainingHistory(objective, n_parameters=1, may_be_replaced=False)
+    for value in values:
+        history.add_epoch({"loss": 0.0, key: value}, True, [])
+    epoch = history.best and history.best[0]
     reduced = values[-1] if suffix in ("", "__last") else better(values)
     assert objective.value({key: values}, -1 if epoch is None else epoch) == (
         -reduced if minus else reduced

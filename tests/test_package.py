@@ -7,13 +7,11 @@ import pkgutil
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from manual import ROOT, code_of
 
 import nasrun
-
 
 
 def python(*arguments, cwd):
@@ -66,7 +64,9 @@ def test_the_code_on_each_page_runs_and_no_trial_of_it_fails(page, tmp_path, mon
 
 
 def test_a_page_whose_trials_fail_would_be_noticed(caplog):
-    code = code_of(ROOT / "README.md").replace("problem.loss(", "problem.limits(parameters=1)\nproblem.loss(")
+    code = code_of(ROOT / "README.md").replace(
+        "problem.loss(", "problem.limits(parameters=1)\nproblem.loss("
+    )
     assert len(troubles_of(code, caplog)) == 3
 
 

@@ -5,7 +5,7 @@ Keras and TensorFlow check and convert each argument anew, which is most of a sh
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -16,6 +16,11 @@ from nasrun.failures import CHOSEN, own_code
 
 _activations, _layers = keras.activations, keras.layers
 _KERAS_ACTIVATIONS = [each for each in vars(_activations).values() if callable(each)]
+_ELEMENTWISE = {
+    _activations.relu: "Relu",
+    _activations.tanh: "Tanh",
+    _activations.sigmoid: "Sigmoid",
+}
 _Value = tf.compat.v1.AttrValue
 _FLOAT = {"T": _Value(type=tf.float32.as_datatype_enum)}
 _PLAIN, _TRANSPOSE_A, _TRANSPOSE_B = (
@@ -106,65 +111,38 @@ def _op(kind: str, *inputs: Any, options: Any = _FLOAT, gradient: Any = None) ->
 
 def _affine(rows: Any, kernel: Any, bias: Any, inline: bool) -> Any:
     def of_product(_: Any, upstream: Any) -> list[Any]:
-        return [
-            _op("MatMul", upstream, kernel, options=_TRANSPOSE_B),
-            _op("MatMul", rows, upstream, options=_TRANSPOSE_A),
-        ]
+        of_rows = _op("MatMul", upstream, kernel, options=_TRANSPOSE_B)
+        return [of_rows, _op("MatMul", rows, upstream, options=_TRANSPOSE_A)]
 
-    def of_both(op: Any, upstream: Any) -> list[Any]:
-        return [*of_product(op, upstream), _op("BiasAddGrad", upstream)]
+    def of_bias(op: Any, upstream: Any) -> list[Any]:
+        return [*(of_product(op, upstream) if inline else [upstream]), _op("BiasAddGrad", upstream)]
 
     if inline:  # on other threads or devices, the two ops are as fast
-        return private.matmul_with_bias([rows, kernel, bias], _WITH_BIAS, of_both)
+        return private.matmul_with_bias([rows, kernel, bias], _WITH_BIAS, of_bias)
     product = _op("MatMul", rows, kernel, options=_PLAIN, gradient=of_product)
-    return _op(
-        "BiasAdd",
-        product,
-        bias,
-        gradient=lambda _, upstream: [upstream, _op("BiasAddGrad", upstream)],
-    )
+    return _op("BiasAdd", product, bias, gradient=of_bias)
 
 
 def _add(first: Any, second: Any) -> Any:
     return _op("AddV2", first, second, gradient=lambda _, upstream: [upstream, upstream])
 
 
-def _relu(x: Any) -> Any:
-    return _op("Relu", x, gradient=lambda op, upstream: [_op("ReluGrad", upstream, op.outputs[0])])
+def _elementwise(kind: str, x: Any) -> Any:
+    def gradient(op: Any, upstream: Any) -> list[Any]:
+        order = (upstream, op.outputs[0]) if kind == "Relu" else (op.outputs[0], upstream)
+        return [_op(f"{kind}Grad", *order)]
 
-
-def _tanh(x: Any) -> Any:
-    return _op("Tanh", x, gradient=lambda op, upstream: [_op("TanhGrad", op.outputs[0], upstream)])
-
-
-def _sigmoid(x: Any) -> Any:
-    y = _op(
-        "Sigmoid", x, gradient=lambda op, upstream: [_op("SigmoidGrad", op.outputs[0], upstream)]
-    )
-    setattr(y, private.mask_and_logits_names()[1], x)
+    y = _op(kind, x, gradient=gradient)
+    if kind == "Sigmoid":
+        setattr(y, private.mask_and_logits_names()[1], x)
     return y
 
 
-def _swish(x: Any) -> Any:
-    gate = _sigmoid(x)
-    return _op(
-        "Mul",
-        x,
-        gate,
-        gradient=lambda _, upstream: [_op("Mul", upstream, gate), _op("Mul", upstream, x)],
-    )
-
-
-_DIRECT: dict[Any, Callable[[Any], Any]] = {
-    _activations.relu: _relu,
-    _activations.tanh: _tanh,
-    _activations.sigmoid: _sigmoid,
-    _activations.silu: _swish,
-}
-
-
 def _activated(activation: Any, x: Any) -> Any:
-    if activation in _DIRECT:
-        return _DIRECT[activation](x)
+    if activation in _ELEMENTWISE:
+        return _elementwise(_ELEMENTWISE[activation], x)
+    if activation is _activations.silu:
+        gate = _elementwise("Sigmoid", x)
+        return _op("Mul", x, gate, gradient=lambda _, up: [_op("Mul", up, gate), _op("Mul", up, x)])
     with CHOSEN(""):  # it may refuse a shape, as glu does an odd width
         return activation(x)

@@ -49,7 +49,7 @@ class CompiledLoop:
 def loop_on_threads(step: Step, like: Operands, options: LoopOptions) -> CompiledLoop:
     """Trace a loop that TensorFlow spreads over its threads and devices."""
 
-    def many_steps(inputs: Tensors, state: Tensors, _: Any) -> Any:
+    def many_steps(inputs: Tensors, state: Tensors, variables: Any) -> Any:
         count = tf.shape(inputs[0])[0]
         _, state, lists = tf.while_loop(
             lambda index, *_: index < count,

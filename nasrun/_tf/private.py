@@ -37,8 +37,7 @@ def overriding(owner: Any, name: str, value: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        del own[name]
-        own.update(previous)
+        own.update(previous) if previous else own.pop(name)  # in place: trace keys see the order
 
 
 def wrapping(

@@ -64,15 +64,6 @@ CASES = [
 TIMED = Case("dense", _dense, (8,), "adam", rows=8192, epochs=10)
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`difference` is the largest between two weights, over the most that `fit` moved one."""
-
-    difference: float
-    seconds: float
-    seconds_of_fit: float
-
-
 def find_fault(evaluate: Evaluate, path: PlainPath) -> str:
     """Return what is wrong with a path, or else an empty text."""
     return next((fault for _, fault in check_cases(evaluate, path) if fault), "")
@@ -80,19 +71,17 @@ def find_fault(evaluate: Evaluate, path: PlainPath) -> str:
 
 def check_cases(evaluate: Evaluate, path: PlainPath) -> Iterator[tuple[str, str]]:
     """Yield each case's name and its fault, if it has one."""
-    # A GPU multiplies in TensorFloat-32, which has three digits.
-    tolerance = 5e-2 if tf.config.get_visible_devices("GPU") else 1e-3
     for case in CASES:
         try:
-            difference = compare(evaluate, path, case).difference
+            compare(evaluate, path, case)
         except Exception as error:
             yield case.name, f"The {case.name} network fails. {describe(error)}"
         else:
-            fault = f"The weights of the {case.name} network differ by {difference:.1%}."
-            yield case.name, "" if difference <= tolerance else fault
+            yield case.name, ""
 
 
-def compare(evaluate: Evaluate, path: PlainPath, case: Case) -> Comparison:
+def compare(evaluate: Evaluate, path: PlainPath, case: Case) -> tuple[float, float]:
+    """Raise unless both reach the same weights and losses. Return the seconds that each took."""
     rng = np.random.default_rng(0)
     x = rng.integers(4, size=(case.rows, *case.shape)).astype("float32")
     y = np.eye(_CLASSES, dtype="float32")[rng.integers(_CLASSES, size=case.rows)]
@@ -118,7 +107,10 @@ def compare(evaluate: Evaluate, path: PlainPath, case: Case) -> Comparison:
     seconds_of_fit, expected = time.perf_counter() - started, model.get_weights()
     np.testing.assert_allclose(result.history["val_loss"], history["val_loss"], rtol=1e-2)
     difference = _largest_gap(final, expected) / _largest_gap(initial, expected)
-    return Comparison(difference, result.seconds, seconds_of_fit)
+    # A GPU multiplies in TensorFloat-32, which has three digits.
+    if not difference <= (5e-2 if tf.config.get_visible_devices("GPU") else 1e-3):
+        raise ArithmeticError(f"The weights differ by {difference:.1%} of how far they moved.")
+    return result.seconds, seconds_of_fit
 
 
 def _config(case: Case, data: Any, callback: type) -> Config:

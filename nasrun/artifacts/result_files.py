@@ -18,16 +18,7 @@ from nasrun.result import History, Result, series_of
 RESULT, HISTORY, SEARCH = "result.json", "history.csv", "search.json"
 TABLE, MODEL, NOTES = "results.csv", "model.keras", "notes.txt"
 TRIALS = "trials"
-_LIBRARIES = (
-    "nasrun",
-    "tensorflow",
-    "tensorflow-cpu",
-    "keras",
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "pandas",
-)
+_LIBRARIES = "nasrun tensorflow tensorflow-cpu keras numpy scipy scikit-learn pandas".split()
 
 
 def trial_folder(log_dir: Path, job_id: object) -> Path:
@@ -36,11 +27,7 @@ def trial_folder(log_dir: Path, job_id: object) -> Path:
 
 def write_result(directory: Path, result: Result) -> None:
     """Record a result. One from before the trial was resumed is kept, under `earlier`."""
-    record: dict[str, Any] = {
-        field.name: getattr(result, field.name)
-        for field in dataclasses.fields(result)
-        if field.name != "directory"
-    }
+    record = {name: value for name, value in vars(result).items() if name != "directory"}
     record["finished"] = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     record["versions"] = library_versions()
     if (directory / RESULT).exists():
@@ -84,12 +71,9 @@ def as_text(cell: str) -> str:
 
 @functools.cache
 def library_versions() -> dict[str, str]:
-    versions = {
-        "python": platform.python_version(),
+    found = {
+        name: each.version
+        for name in _LIBRARIES
+        for each in [*metadata.distributions(name=name)][:1]
     }
-    for name in _LIBRARIES:
-        try:
-            versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions
+    return {"python": platform.python_version()} | found

@@ -28,9 +28,9 @@ def check_installation() -> None:
             faults[path.name] = faults[path.name] or fault
     switch.remember(faults)
     path, case = switch.choose_path(lambda each: faults[each.name]), self_check.TIMED
-    timed = self_check.compare(run_trial, path, case)
+    seconds, of_fit = self_check.compare(run_trial, path, case)
     print(
         f"Trials take the {path.name} path. {case.epochs} epochs of {case.rows:,} rows took "
-        f"{timed.seconds:.2f} s, and {timed.seconds_of_fit:.2f} s with fit: "
-        f"{timed.seconds_of_fit / timed.seconds:.1f} times as fast."
+        f"{seconds:.2f} s, and {of_fit:.2f} s with fit: "
+        f"{of_fit / seconds:.1f} times as fast."
     )

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -24,6 +24,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+_OF_A_TABLE = ("task", "group", "time", "text", "ignore", "decimal", "day_first")
+_OF_A_SEARCH = (
+    *("trials", "seconds", "algorithm", "prune", "keep", "resume", "seed", "warm_start"),
+    *("workers", "backend", "cpus", "gpus", "processes"),
+)
 Overrides = Annotated[
     list[str] | None,
     typer.Option(
@@ -96,6 +101,7 @@ def run(
 
 @app.command()
 def search(
+    context: typer.Context,
     problem: Annotated[
         Path, typer.Argument(help="A table (CSV, xlsx, Parquet), a script with a Problem, or YAML.")
     ],
@@ -148,16 +154,8 @@ def search(
         from nasrun.drivers.search import run as searching
         from nasrun.table_problem import problem_from_table
 
-        reading: dict[str, Any] = {
-            "task": task,
-            "group": group,
-            "time": time,
-            "text": text,
-            "ignore": ignore,
-            "decimal": decimal,
-            "day_first": day_first,
-        }
-        reading = {name: value for name, value in reading.items() if value not in (None, [])}
+        given = {name: each for name, each in context.params.items() if each not in (None, (), [])}
+        reading = {name: given[name] for name in _OF_A_TABLE if name in given}
         table = None
         if target is not None:
             table = problem_from_table(problem, target, **reading, seed=seed or 0)
@@ -166,23 +164,8 @@ def search(
             raise ConfigError("The options for reading a table need its --target.")
         elsewhere = ["log_dir=null"] if out else []  # so that its variables need not be set
         declared = with_overrides(table or read_problem(problem, elsewhere), overrides or [])
-        found = searching.search(
-            declared,
-            trials,
-            seconds,
-            workers,
-            algorithm,
-            prune,
-            keep,
-            out or declared.space.get("log_dir"),
-            resume,
-            seed,
-            warm_start=warm_start,
-            backend=backend,
-            cpus=cpus,
-            gpus=gpus,
-            processes=processes,
-        )
+        options = {name: given[name] for name in _OF_A_SEARCH if name in given}
+        found = searching.search(declared, log_dir=out or declared.space.get("log_dir"), **options)
         print(*output.of_search(found, declared.hyperparameter_names), sep="\n", flush=True)
         if table is not None:
             print(output.report_test(table, found))

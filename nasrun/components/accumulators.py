@@ -1,7 +1,7 @@
 """Metrics over a whole set, gathered a chunk at a time in float64."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,16 +10,6 @@ import tensorflow as tf
 from nasrun.data.arrays import Array
 
 DICE_SMOOTHING = 0.01
-
-
-class Accumulator(Protocol):
-    """One metric of one pass over the data."""
-
-    def add(self, truth: Array, predicted: Array) -> None:
-        """Take in some rows. Both arrays are in the target's own units."""
-
-    def result(self) -> float:
-        """Return the metric of all rows so far."""
 
 
 class MeanAccumulator:
@@ -133,6 +123,12 @@ class KerasAccumulator:
 
     def result(self) -> float:
         return float(np.mean(self._metric.stateless_result(self._state), dtype=np.float64))
+
+
+Accumulator = (
+    MeanAccumulator | R2Accumulator | RecallAccumulator | WholeSetAccumulator | KerasAccumulator
+)
+"""One metric of one pass. `add` takes some rows in the target's own units, and `result` sums up."""
 
 
 def soft_dice(truth: Any, predicted: Any, ops: Any = np, smoothing: float = DICE_SMOOTHING) -> Any:

@@ -17,7 +17,7 @@ from nasrun.components.outputs import (
     read_loss_weights,
 )
 from nasrun.components.spec import TrialSpec
-from nasrun.data.augmentation import AugmentedSource
+from nasrun.data.augmentation import augmented
 from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset
 from nasrun.data.sources import RowOrder, Source
 from nasrun.data.splits import ArraySplit
@@ -46,7 +46,7 @@ class PreparedProblem:
         source, targets = self.source(TRAIN, order, batch), [each.target for each in self.outputs]
         if self.spec.augment is None:
             return source
-        return AugmentedSource(source, *self.spec.augment, targets, order.seed, path)
+        return augmented(source, self.spec.augment, targets, order.seed, path)
 
     def make_callbacks(self) -> list[Callback]:
         """Return fresh callbacks, pointed at the names that they monitor."""

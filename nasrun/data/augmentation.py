@@ -1,7 +1,7 @@
 """A source that passes each training example through a user's function, anew each epoch."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,37 +13,26 @@ from nasrun._tf.paths import PlainPath
 from nasrun._tf.random_state import IsolatedRandomState
 from nasrun._util.history_keys import input_name, output_name
 from nasrun.data.arrays import Array
-from nasrun.data.shards import WHOLE, Shard
+from nasrun.data.shards import Shard
 from nasrun.data.sources import Examples, Source, rechunk
 from nasrun.data.targets import Target
 from nasrun.errors import ConfigError
-from nasrun.failures import Blame
 
 _BLOCK_VALUES = 2**22
 
 
-class AugmentedSource:
-    """Maps `function(inputs, outputs)` over the examples of another source."""
+def augmented(
+    source: Source, augment: Any, targets: Sequence[Target], seed: int, path: PlainPath
+) -> Source:
+    """Map `augment.call(inputs, outputs)` over the examples of another source."""
+    function = private.with_graph_control_flow(augment.call)
 
-    def __init__(
-        self,
-        source: Source,
-        function: Callable[..., Any],
-        blame: Blame,
-        targets: Sequence[Target],
-        seed: int,
-        path: PlainPath,
-    ) -> None:
-        self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
-        self._source, self._targets, self._seed, self._path = source, targets, seed, path
-        self._function, self._blame = private.with_graph_control_flow(function), blame
-
-    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
-        blocks = self._source.chunks(epoch, max(1, _BLOCK_VALUES // self.row_size), shard)
+    def chunks(epoch: int, size: int, shard: Shard) -> Iterator[Examples]:
+        blocks = source.chunks(epoch, max(1, _BLOCK_VALUES // source.row_size), shard)
         numbered = zip(itertools.count(shard.rank, shard.ranks), blocks)
-        return rechunk((self._augmented(block, epoch, number) for number, block in numbered), size)
+        return rechunk((one_block(block, epoch, number) for number, block in numbered), size)
 
-    def _augmented(self, block: Examples, *position: int) -> Examples:
+    def one_block(block: Examples, *position: int) -> Examples:
         arrays = [each.astype("float32", copy=False) for each in block.inputs]
         arrays += [
             each.astype("float32") if each.dtype.kind == "f" else each for each in block.truths
@@ -53,7 +42,7 @@ class AugmentedSource:
         def one_example(row: list[Any], _: list[Any]) -> tuple[list[Any], list[Any]]:
             inputs = {input_name(index): tensor for index, tensor in enumerate(row[:count])}
             truths = {output_name(index): tensor for index, tensor in enumerate(row[count:])}
-            new_inputs, new_truths = self._function(
+            new_inputs, new_truths = function(
                 dict(inputs), dict(truths) if len(truths) > 1 else row[count]
             )
             made = [*_like(inputs, new_inputs), *_like(truths, new_truths)]
@@ -62,12 +51,14 @@ class AugmentedSource:
         # A mix of two labels or counts is no whole number, and float64 holds any that is.
         types = tuple(tf.float32 if each.dtype == tf.float32 else tf.float64 for each in tensors)
         # Traced anew with its own seed, so that a block does not depend on those before it.
-        with IsolatedRandomState(self._seed, *position), self._blame("The augmenter fails."):
+        with IsolatedRandomState(seed, *position), augment.blame("The augmenter fails."):
             with tf.device("CPU:0"):
-                made = [each.numpy() for each in self._path.map_rows(one_example, tensors, types)]
-            for target, truth in zip(self._targets, made[count:], strict=True):
+                made = [each.numpy() for each in path.map_rows(one_example, tensors, types)]
+            for target, truth in zip(targets, made[count:], strict=True):
                 _check_labels(target, truth)
         return replace(block, inputs=made[:count], truths=made[count:])
+
+    return replace(source, chunks=chunks)
 
 
 def _check_labels(target: Target, truth: Array) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nasrun.data.arrays import Array, NamedArray, check_finite, row_slices
 from nasrun.data.sequences import SequenceSplit
-from nasrun.data.sources import Examples, MappedSource, RowOrder, Source
+from nasrun.data.sources import Examples, RowOrder, Source
 from nasrun.data.splits import ArraySplit, Block, Split
 from nasrun.data.stats import SplitStats, collect_stats
 from nasrun.data.targets import Target
@@ -85,7 +85,8 @@ class Dataset:
             truths = [*map(Target.truth, targets, chunk.truths)]
             return replace(chunk, inputs=_apply_each(self.pending, chunk.inputs), truths=truths)
 
-        return MappedSource(self.splits[split].source(order, batch), prepare)
+        raw = self.splits[split].source(order, batch)
+        return replace(raw, chunks=lambda *which: map(prepare, raw.chunks(*which)))
 
     def with_scaled_counts(self, indices: Sequence[int], make: MakeTransformer) -> "Dataset":
         """Return the data with these inputs of integers preprocessed too."""

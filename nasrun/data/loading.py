@@ -13,9 +13,8 @@ from nasrun.data.sequences import Sequences, SequenceSplit, read_sequences
 from nasrun.data.splits import ArraySplit, Block, Split, outline, read_block
 from nasrun.data.stats import FIRST_ROWS, collect_stats
 from nasrun.data.streams import generators
-from nasrun.data.streams.stream_split import StreamSplit
+from nasrun.data.streams.stream_split import Stream, StreamSplit
 from nasrun.data.streams.tf_data import PipelineStream
-from nasrun.data.streams.tfrecords import TFRecords
 from nasrun.data.transforms import MakeTransformer
 from nasrun.errors import DataError, NasrunError, describe, suggest
 
@@ -56,10 +55,11 @@ class Loader:
             splits |= {name: self._split(part, name, first_rows) for name, part in parts.items()}
             if len({isinstance(split, SequenceSplit) for split in splits.values()}) > 1:
                 raise DataError("If one split is nasrun.Sequences, all must be.")
-            data = prepare({name: self._cached(splits[name]) for name in splits}, self.preprocess)
-            for name in parts:
-                if isinstance(stream := splits[name], StreamSplit):
-                    self._settle(data, name, stream)
+            streams = {name: each for name, each in splits.items() if isinstance(each, StreamSplit)}
+            cached = {name: each.in_memory() for name, each in streams.items() if self.caches}
+            data = prepare(splits | cached, self.preprocess)
+            for name in filter(streams.get, parts):
+                self._settle(data, name, streams[name])
         again = zip(first_rows.arrays, data.first_rows.arrays, strict=True)
         data.is_repeatable = self.caches or all(
             ours.values.tobytes() == theirs.values.tobytes() for ours, theirs in again
@@ -85,9 +85,6 @@ class Loader:
                 "skip, pass reshuffle_each_iteration=False, or the two parts will mix."
             )
 
-    def _cached(self, split: Split) -> Split:
-        return split.in_memory() if self.caches and isinstance(split, StreamSplit) else split
-
     def _parts(self, loaded: Any) -> dict[str, Any]:
         if isinstance(loaded, Mapping) and loaded.keys() & set(generators.KEYS):
             names = (TRAIN, VALID)
@@ -108,7 +105,7 @@ class Loader:
             return read_sequences(given, name, like)
         if isinstance(given, tf.data.Dataset):
             given = PipelineStream(given, name, self.batched)
-        if isinstance(given, PipelineStream | TFRecords | generators.GeneratorStream):
+        if isinstance(given, Stream):
             return StreamSplit(given, name, like)
         block = read_block(given, name)
         return ArraySplit(block if like is None else block.aligned_with(like))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nasrun.data.arrays import Array, check_finite
-from nasrun.data.shards import WHOLE, Shard
+from nasrun.data.shards import Shard
 from nasrun.data.sources import Examples, RowOrder, Source
 from nasrun.data.splits import ArraySplit, Block, read_block
 from nasrun.errors import DataError
@@ -48,7 +48,9 @@ class SequenceSplit(ArraySplit):
     chunk: int
 
     def source(self, order: RowOrder, batch: int) -> Source:
-        return _LaneSource(self, order, min(batch, len(self.lengths)))
+        plan = _LanePlan(self, order, min(batch, len(self.lengths)))
+        row_size = self.chunk * sum(each.values[0].size for each in self.whole.arrays)
+        return Source(plan.rows, row_size, plan.chunks, plan.lanes)
 
 
 def read_sequences(given: Sequences, name: str, like: Block | None) -> SequenceSplit:
@@ -73,7 +75,7 @@ def read_sequences(given: Sequences, name: str, like: Block | None) -> SequenceS
     return SequenceSplit(whole, np.array([*map(len, blocks)]), given.chunk)
 
 
-class _LaneSource:
+class _LanePlan:
     """Its rows are chunks: for each step, one from every lane. Every pass has as many steps."""
 
     def __init__(self, split: SequenceSplit, order: RowOrder, lanes: int) -> None:
@@ -83,9 +85,8 @@ class _LaneSource:
         balanced = self._balanced(np.arange(len(split.lengths)))
         self._steps = int(max(self._counts[lane].sum() for lane in balanced))
         self.rows = self._steps * lanes
-        self.row_size = split.chunk * sum(each.values[0].size for each in split.whole.arrays)
 
-    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
+    def chunks(self, epoch: int, size: int, shard: Shard) -> Iterator[Examples]:
         own = self._plan(epoch)[shard.owners(0, self.rows) == shard.rank]
         for start in range(0, len(own), size):
             origins = own[start : start + size]

@@ -44,6 +44,3 @@ class Shard:
         """Return as many adjacent rows as this rank's shard has. The spans tile the epoch."""
         start = sum(replace(self, rank=lower).count(rows) for lower in range(self.rank))
         return range(start, start + self.count(rows))
-
-
-WHOLE = Shard()

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from nasrun.data.arrays import Array
-from nasrun.data.shards import WHOLE, Shard
+from nasrun.data.shards import Shard
 
 
 @dataclass(frozen=True)
@@ -86,51 +85,18 @@ class RowOrder:
         return rng.permutation(examples) if self.shuffles else np.arange(examples)
 
 
-class Source(Protocol):
-    """Yields the examples of one pass, in an order that depends on the pass's number alone."""
+@dataclass(frozen=True)
+class Source:
+    """The examples of a split, as a trial reads them.
 
-    @property
-    def rows(self) -> int:
-        """The number of examples."""
+    Attributes:
+        row_size: How many numbers one example holds.
+        chunks: For `(epoch, size, shard)`, yields that shard of the pass, `size` rows at a time
+            and then the rest, in an order that depends on the pass's number alone.
+        lanes: The size that batches must have, if each row continues that of the batch before.
+    """
 
-    @property
-    def row_size(self) -> int:
-        """How many numbers one example holds."""
-
-    @property
-    def lanes(self) -> int | None:
-        """The size that batches must have, if each row continues that of the batch before."""
-
-    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
-        """Yield one shard of the epoch's examples, `size` at a time, and then the rest."""
-
-
-class ArraySource:
-    """Examples in arrays."""
-
-    lanes = None
-
-    def __init__(self, examples: Examples, order: RowOrder) -> None:
-        self.rows = len(examples)
-        self.row_size = sum(array[0].size for array in examples.inputs + examples.truths)
-        self._examples, self._order = examples, order
-
-    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
-        order = None if self._order.is_plain else self._order.indices(epoch, self.rows)
-        if shard.ranks > 1:
-            own = np.flatnonzero(shard.owners(0, self.rows) == shard.rank)
-            order = own if order is None else order[own]
-        for start in range(0, shard.count(self.rows), size):
-            rows = slice(start, start + size)
-            yield self._examples.take(rows if order is None else order[rows])
-
-
-class MappedSource:
-    """Another source, with a function applied to each chunk."""
-
-    def __init__(self, source: Source, function: Callable[[Examples], Examples]) -> None:
-        self.rows, self.row_size, self.lanes = source.rows, source.row_size, source.lanes
-        self._source, self._function = source, function
-
-    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
-        return map(self._function, self._source.chunks(epoch, size, shard))
+    rows: int
+    row_size: int
+    chunks: Callable[[int, int, Shard], Iterator[Examples]]
+    lanes: int | None = None

@@ -14,7 +14,8 @@ from nasrun.data.arrays import (
     read_arrays,
     row_slices,
 )
-from nasrun.data.sources import ArraySource, Examples, RowOrder, Source
+from nasrun.data.shards import Shard
+from nasrun.data.sources import Examples, RowOrder, Source
 from nasrun.errors import DataError
 
 
@@ -95,7 +96,18 @@ class ArraySplit:
             yield self.whole.map(lambda array, rows=rows: array.take(rows))
 
     def source(self, order: RowOrder, batch: int) -> Source:
-        return ArraySource(self.whole.examples(), order)
+        examples, rows = self.whole.examples(), len(self.whole)
+
+        def chunks(epoch: int, size: int, shard: Shard) -> Iterator[Examples]:
+            indices = None if order.is_plain else order.indices(epoch, rows)
+            if shard.ranks > 1:
+                own = np.flatnonzero(shard.owners(0, rows) == shard.rank)
+                indices = own if indices is None else indices[own]
+            for start in range(0, shard.count(rows), size):
+                some = slice(start, start + size)
+                yield examples.take(some if indices is None else indices[some])
+
+        return Source(rows, sum(each[0].size for each in examples.inputs + examples.truths), chunks)
 
 
 def read_block(given: Any, name: str, first_row: int = 0) -> Block:

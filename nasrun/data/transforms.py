@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,6 @@ from nasrun.data.arrays import Array
 from nasrun.errors import ConfigError
 
 MakeTransformer = Callable[[], Any]
-
-
-class Transform(Protocol):
-    """A function of rows. Neither direction changes its argument."""
-
-    def apply(self, values: Array) -> Array: ...
-
-    def invert(self, values: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -48,6 +40,10 @@ class Fitted:
 
     def invert(self, values: Array) -> Array:
         return _on_last_axis(self.transformer.inverse_transform, values)
+
+
+Transform = Affine | Fitted
+"""A function of rows. Neither direction changes its argument."""
 
 
 def is_incremental(make: MakeTransformer) -> bool:

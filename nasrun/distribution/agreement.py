@@ -1,7 +1,7 @@
 """Makes all ranks train the same trial, on the same data, with the same weights."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +9,6 @@ from nasrun._util.description import as_data, differences
 from nasrun.config import Config, decisive_settings
 from nasrun.distribution.ranks import Ranks
 from nasrun.errors import ConfigError, DataError
-
-
-class Restorable(Protocol):
-    """A rank's weights."""
-
-    def snapshot(self) -> list[list[Any]]: ...
-
-    def restore(self, snapshot: list[list[Any]]) -> None: ...
 
 
 def check_same_config(ranks: Ranks, config: Config) -> None:
@@ -38,7 +30,7 @@ def check_same_data(ranks: Ranks, fingerprint: dict[str, str]) -> None:
         )
 
 
-def agree_after_epoch(ranks: Ranks, loss: float, weights: Restorable) -> None:
+def agree_after_epoch(ranks: Ranks, loss: float, weights: Any) -> None:
     """Each rank takes the loss and makes the update itself, so only rounding may differ."""
     if ranks.count > 1:
         own = [loss, *(np.abs(each).mean(dtype=float) for each in weights.snapshot()[0])]
@@ -50,7 +42,7 @@ def agree_after_epoch(ranks: Ranks, loss: float, weights: Restorable) -> None:
         follow_chief(ranks, weights)  # also for a layer's own state
 
 
-def follow_chief(ranks: Ranks, weights: Restorable, variables: Sequence[Any] = ()) -> None:
+def follow_chief(ranks: Ranks, weights: Any, variables: Sequence[Any] = ()) -> None:
     """Give every rank the chief's weights, and its values of some other variables."""
     if ranks.count > 1:
         snapshot, values = ranks.from_chief(

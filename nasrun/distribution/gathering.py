@@ -17,7 +17,7 @@ def gathered_chunks(
 ) -> Iterator[Examples]:
     """Yield chunks of `size` rows, whose inputs hold only those of this rank, or else any one."""
     if ranks.count == 1:
-        yield from source.chunks(epoch, size)
+        yield from source.chunks(epoch, size, Shard())
         return
     shard = ranks.shard(batch)
     own_chunks = source.chunks(epoch, max(1, shard.count(size)), shard)

@@ -5,8 +5,10 @@ from typing import Any
 import ConfigSpace as cs
 import optuna
 from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import BaseTrial
 
+from nasrun._util.trees import plain
 from nasrun.declaration.points import choose_point
 from nasrun.declaration.ranges import Range, are_plain, choices_of
 from nasrun.result import Pruner
@@ -35,36 +37,44 @@ def to_parameter(searched: Any, value: Any) -> Any:
     if _is_weighted(searched):
         index = choices_of(searched).index(value)
         return float(searched.probabilities[:index].sum() + searched.probabilities[index] / 2)
-    if has_prior(searched):
+    if _has_prior(searched):
         return min(max(float(_prior(searched).cdf(searched.to_vector(value))), 0.0), 1.0)
     if isinstance(searched, NumericalHyperparameter) or are_plain(choices := choices_of(searched)):
         return value
     return choices.index(value)
 
 
-def from_quantile(searched: Any, share: float) -> Any:
-    """Return the value of a range with a prior below which `share` of its draws lie."""
+def to_distribution(searched: Any) -> Any:
+    """Return what a driver chooses from: a range's values, their quantile or their index."""
+    if _has_prior(searched):  # drivers have uniform distributions only
+        return FloatDistribution(0, 1)
+    if isinstance(searched, NumericalHyperparameter):
+        kind = IntDistribution if isinstance(searched, IntegerHyperparameter) else FloatDistribution
+        return kind(plain(searched.lower), plain(searched.upper), log=searched.log)
+    choices = choices_of(searched)
+    return CategoricalDistribution(choices if are_plain(choices) else range(len(choices)))
+
+
+def from_parameter(searched: Any, parameter: Any) -> Any:
+    """Return the value that a driver's choice means."""
     if _is_weighted(searched):
         ends = searched.probabilities.cumsum()
-        return choices_of(searched)[int(ends.searchsorted(min(max(share, _EDGE), 1 - _EDGE)))]
-    return searched.to_value(min(max(_prior(searched).ppf(share), _EDGE), 1 - _EDGE))
+        return choices_of(searched)[int(ends.searchsorted(min(max(parameter, _EDGE), 1 - _EDGE)))]
+    if _has_prior(searched):
+        return searched.to_value(min(max(_prior(searched).ppf(parameter), _EDGE), 1 - _EDGE))
+    is_itself = isinstance(searched, NumericalHyperparameter) or are_plain(choices_of(searched))
+    return parameter if is_itself else choices_of(searched)[parameter]
 
 
-def _suggest(trial: BaseTrial, searched: Any) -> Any:
-    name = searched.name
-    if has_prior(searched):  # Optuna has uniform distributions only, so it chooses the quantile
-        return from_quantile(searched, trial.suggest_float(name, 0, 1))
-    if isinstance(searched, NumericalHyperparameter):
-        whole = isinstance(searched, IntegerHyperparameter)
-        suggest: Any = trial.suggest_int if whole else trial.suggest_float
-        return suggest(name, searched.lower, searched.upper, log=searched.log)
-    choices = choices_of(searched)
-    if are_plain(choices):
-        return trial.suggest_categorical(name, choices)
-    return choices[trial.suggest_categorical(name, range(len(choices)))]
+def _suggest(trial: BaseTrial, searched: Range) -> Any:
+    domain = to_distribution(searched)
+    if isinstance(domain, CategoricalDistribution):
+        return from_parameter(searched, trial.suggest_categorical(searched.name, domain.choices))
+    suggest: Any = trial.suggest_int if isinstance(domain, IntDistribution) else trial.suggest_float
+    return from_parameter(searched, suggest(searched.name, domain.low, domain.high, log=domain.log))
 
 
-def has_prior(searched: Range) -> bool:
+def _has_prior(searched: Range) -> bool:
     return hasattr(searched, "sigma") or hasattr(searched, "alpha") or _is_weighted(searched)
 
 

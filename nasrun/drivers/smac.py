@@ -69,10 +69,7 @@ def target_function(problem: Problem, **settings: Any) -> Callable[..., Any]:
             raise SystemExit(f"{type(error).__name__}: {error}") from error
         if result.status != "ok":
             raise NasrunError(f"{result.status}: {result.error}")
-        return -result.objective, {
-            "arch_seq": result.arch_seq,
-            "epochs": result.epochs,
-        }
+        return -result.objective, {"arch_seq": result.arch_seq, "epochs": result.epochs}
 
     return cost
 

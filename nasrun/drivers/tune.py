@@ -5,12 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ConfigSpace.hyperparameters import IntegerHyperparameter, NumericalHyperparameter
+from optuna.distributions import CategoricalDistribution, IntDistribution
 
 from nasrun.declaration.points import choose_point
-from nasrun.declaration.ranges import are_plain, choices_of
 from nasrun.distribution.devices import use_threads
-from nasrun.drivers.optuna_trials import from_quantile, has_prior
+from nasrun.drivers.optuna_trials import from_parameter, to_distribution
 from nasrun.drivers.point_evaluator import PointEvaluator
 from nasrun.errors import NasrunError, missing_extra
 from nasrun.problem import Problem
@@ -29,7 +28,8 @@ def param_space(problem: Problem) -> dict[str, Any]:
 
     A range with a prior appears as its quantile, and a choice among objects as its index.
     """
-    return {name: _domain(searched) for name, searched in problem.configuration_space().items()}
+    space = problem.configuration_space()
+    return {name: _domain(to_distribution(searched)) for name, searched in space.items()}
 
 
 def trainable(problem: Problem, **settings: Any) -> Callable[[dict[str, Any]], None]:
@@ -57,13 +57,8 @@ def _trial(values: dict[str, Any], evaluator: PointEvaluator, home: Path) -> Non
 
 
 def _run(evaluator: PointEvaluator, values: dict[str, Any]) -> None:
-    def value_of(searched: Any) -> Any:
-        value = values[searched.name]
-        if has_prior(searched):
-            return from_quantile(searched, value)
-        return choices_of(searched)[value] if _goes_by_index(searched) else value
-
-    config = evaluator.config(choose_point(evaluator.problem.configuration_space(), value_of)[0])
+    space = evaluator.problem.configuration_space()
+    point, _ = choose_point(space, lambda each: from_parameter(each, values[each.name]))
     stops: list[SystemExit] = []
 
     def on_epoch(epoch: int, objective: float) -> bool:
@@ -73,7 +68,7 @@ def _run(evaluator: PointEvaluator, values: dict[str, Any]) -> None:
             stops.append(stop)
         return bool(stops)
 
-    result = evaluator.evaluate(config, Pruner(on_epoch, is_final=True))
+    result = evaluator.evaluate(evaluator.config(point), Pruner(on_epoch, is_final=True))
     if stops:
         raise stops[0]
     if result.status != "ok":
@@ -83,18 +78,10 @@ def _run(evaluator: PointEvaluator, values: dict[str, Any]) -> None:
     tune.report({"objective": result.objective, "epoch": result.epochs, **facts})
 
 
-def _goes_by_index(searched: Any) -> bool:
-    return not (isinstance(searched, NumericalHyperparameter) or are_plain(choices_of(searched)))
-
-
-def _domain(searched: Any) -> Any:
-    if has_prior(searched):
-        return tune.uniform(0, 1)
-    if not isinstance(searched, NumericalHyperparameter):
-        choices = choices_of(searched)
-        return tune.choice([*range(len(choices))] if _goes_by_index(searched) else choices)
-    if isinstance(searched, IntegerHyperparameter):
-        whole: Any = tune.lograndint if searched.log else tune.randint
-        return whole(int(searched.lower), int(searched.upper) + 1)
-    real: Any = tune.loguniform if searched.log else tune.uniform
-    return real(float(searched.lower), float(searched.upper))
+def _domain(distribution: Any) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return tune.choice(list(distribution.choices))
+    low, high, log = distribution.low, distribution.high, distribution.log
+    if isinstance(distribution, IntDistribution):
+        return (tune.lograndint if log else tune.randint)(low, high + 1)
+    return (tune.loguniform if log else tune.uniform)(low, high)

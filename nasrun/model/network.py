@@ -14,6 +14,7 @@ from nasrun.components.prepared_problem import PreparedProblem
 from nasrun.data.arrays import Array
 from nasrun.data.dataset import TRAIN
 from nasrun.data.loading import DATA_SEED
+from nasrun.data.shards import Shard
 from nasrun.data.sources import RowOrder
 from nasrun.distribution.devices import has_one_thread
 from nasrun.errors import ConfigError
@@ -52,6 +53,14 @@ class Network:
     @property
     def outputs(self) -> list[Output]:
         return self.problem.outputs
+
+    @property
+    def has_users_code(self) -> bool:
+        parts = [getattr(each, "activation", None) or each for each in self.layers] + self.layers
+        return any(
+            isinstance(each, keras.layers.Lambda) or not private.is_keras_own(each)
+            for each in parts
+        )
 
     def set_weights(self, values: Sequence[Array]) -> None:
         self.allocate()
@@ -93,7 +102,7 @@ def prepare_network(sampled: SampledModel, problem: PreparedProblem) -> Network:
         problem = _adapted_to(model, problem)
         traced, rnn_state = with_features(model, problem.spec.terms), []
         if problem.data.chunk:
-            chunks = next(problem.source(TRAIN, RowOrder(), 2).chunks(0, 2)).inputs
+            chunks = next(problem.source(TRAIN, RowOrder(), 2).chunks(0, 2, Shard())).inputs
             rnn_state = blank_rnn_state(model, layers, chunks)
     weights = model.trainable_weights + model.non_trainable_weights
     return Network(model, allocate, problem, traced, layers, weights, rnn_state)

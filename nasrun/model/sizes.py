@@ -8,7 +8,7 @@ from nasrun._util.machine import total_memory
 from nasrun.components.prepared_problem import PreparedProblem
 from nasrun.data.dataset import TRAIN
 from nasrun.distribution.placement import Placement
-from nasrun.errors import TooLargeError
+from nasrun.errors import CandidateError
 
 _BYTES = 4
 # The buffer, its views, the gradient twice, two optimizer slots and one temporary.
@@ -33,16 +33,16 @@ def check_size(
     rows = min(batch_size * (data.chunk or 1), data.stats[TRAIN].rows)
     rows = math.ceil(rows / placement.ranks.count)
     if limits.parameters and parameters > limits.parameters:
-        raise TooLargeError(
-            f"The network has {parameters:,} weights, and the limit is {limits.parameters:,}."
-        )
+        reason = f"The network has {parameters:,} weights, and the limit is {limits.parameters:,}."
+        raise CandidateError(reason, "too_large")
     needed = _BYTES * (
         parameters * (_COPIES_OF_WEIGHTS + len(placement.devices))
         + rows * activations_per_row(model)
     )
     available = min(limits.memory or math.inf, total_memory())
     if needed > available:
-        raise TooLargeError(
+        raise CandidateError(
             f"Training {parameters:,} weights on batches of {rows} needs about "
-            f"{needed / 1e9:,.3g} GB, and a trial may use {available / 1e9:,.3g} GB."
+            f"{needed / 1e9:,.3g} GB, and a trial may use {available / 1e9:,.3g} GB.",
+            "too_large",
         )

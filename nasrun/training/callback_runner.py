@@ -18,7 +18,7 @@ from nasrun.components.callback_factories import PATIENT
 from nasrun.components.file_callbacks import LOGGERS, continue_logs, point_into
 from nasrun.components.outputs import Output
 from nasrun.distribution.agreement import follow_chief
-from nasrun.errors import OutOfTimeError
+from nasrun.errors import CandidateError
 from nasrun.training.schedule import StepSchedule
 from nasrun.training.weights import TrialState
 
@@ -181,9 +181,10 @@ class CallbackRunner:
                 with self._running(index), _no_patience(callback, warming_up):
                     getattr(callback, hook)(*args)
                 if isinstance(callback, StopIfUnfeasible) and callback.stopped:
-                    raise OutOfTimeError(
+                    raise CandidateError(
                         f"An epoch would take {callback.estimate:.3g} seconds, and "
-                        f"StopIfUnfeasible allows {callback.time_limit:g}."
+                        f"StopIfUnfeasible allows {callback.time_limit:g}.",
+                        "timeout",
                     )
         if (rate := float(self._optimizer.learning_rate)) != shown and planned_rate:
             self._schedule.rate_factor = rate / planned_rate

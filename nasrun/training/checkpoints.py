@@ -76,7 +76,6 @@ class Checkpointer:
             return
         started, state = time.perf_counter(), self._state()
         state["best"] = None if self._history.is_at_its_best else pickle.loads(self._best)
-        state["batch_size"] = self._batch_size
         if not self._validated(self._history) and self._data.is_repeatable:
             with self._holding(state["loop"]["weights"]):
                 state["measured"] = self._measure(self._batch_size)
@@ -87,7 +86,8 @@ class Checkpointer:
         self._due = started + (time.perf_counter() - started) * _TRAINING_PER_SAVING
 
     def _state(self) -> dict[str, Any]:
-        return {"loop": self._loop_state(), "scorer": self._history.state()}
+        loop, history = self._loop_state(), self._history.state()
+        return {"loop": loop, "scorer": history, "batch_size": self._batch_size}
 
     def _changes(self, state: dict[str, Any]) -> list[str]:
         """Measure the stored weights again. An edit to the network, a loss or a metric shows so."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from nasrun._util.trees import unwrap
 from nasrun.components.loss_terms import feature_names
 from nasrun.components.outputs import Output
 from nasrun.distribution.batch_norm import synchronising
-from nasrun.failures import CHOSEN
+from nasrun.failures import CHOSEN, own_code
 from nasrun.model.network import Network
 from nasrun.model.recurrence import Recurrence
 from nasrun.training.batches import Batch
@@ -22,6 +23,7 @@ from nasrun.training.weights import TrialState
 
 # The names of ops begin with these, so that an error in the graph tells whose it is.
 _NETWORK_SCOPE, _LOSS_SCOPE = "of_network", "of_loss_{}"
+_OF_A_CLUSTER = (tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.UnavailableError)
 
 
 class StepState(NamedTuple):
@@ -107,20 +109,23 @@ def forward(
 
 
 @contextlib.contextmanager
-def blaming_ops(network: Network) -> Iterator[None]:
-    """Blame an error that names an op on the network or the loss that made the op."""
+def blaming_ops(network: Network, kind: type[Exception] = tf.errors.OpError) -> Iterator[None]:
+    """Blame an error in a graph, or in tracing a gradient, on the loss or the network."""
     try:
         yield
-    except (tf.errors.OpError, LookupError) as error:  # the second, for an op without a gradient
-        losses: list[Any] = [*(each.loss for each in network.outputs), *network.problem.spec.terms]
-        for index, loss in enumerate(losses):
-            if f"{_LOSS_SCOPE.format(index)}/" in str(error):
-                with loss.blame("The loss fails."):
-                    raise
-        if f"{_NETWORK_SCOPE}/" in str(error):
-            with _in_network():
-                raise
+    except _OF_A_CLUSTER:
         raise
+    except kind as error:
+        losses: list[Any] = [*(each.loss for each in network.outputs), *network.problem.spec.terms]
+        scopes = {
+            _LOSS_SCOPE.format(i): each.blame("The loss fails.") for i, each in enumerate(losses)
+        }
+        scopes[_NETWORK_SCOPE] = _in_network()
+        named = [block for scope, block in scopes.items() if f"{scope}/" in str(error)]
+        # A user's own `tf.function` or gradient hides the scope. A shared loss is suspected first.
+        are_own = [*(not getattr(each, "kind", "") for each in losses), network.has_users_code]
+        with (named or [*itertools.compress(scopes.values(), are_own)] or [own_code()])[0]:
+            raise
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A training's history, and which of its epochs has the weights that count."""
 
+import functools
 import hashlib
 import math
 import time
@@ -43,8 +44,10 @@ class TrainingHistory:
         self._epoch_of_weights[self._fingerprint(weights)] = epoch
         if is_finite:
             self._finite_epochs.add(epoch)
-            if self._objective.prefers(self.values, epoch, self.best[0] if self.best else None):
-                self.best = epoch, weights
+            value_of = functools.partial(self._objective.value, self.values)
+            if self._objective.picks_extreme and not math.isnan(value := value_of(epoch)):
+                if self.best is None or value > value_of(self.best[0]):
+                    self.best = epoch, weights
 
     def update(self, epoch: int, logs: Logs) -> None:
         """Record values of an epoch, and the time so far."""
@@ -80,10 +83,8 @@ class TrainingHistory:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.values, self.best = state["history"], state["best"]
-        self._finite_epochs, self._epoch_of_weights = (
-            state["finite_epochs"],
-            state["epoch_of_weights"],
-        )
+        self._finite_epochs = state["finite_epochs"]
+        self._epoch_of_weights = state["epoch_of_weights"]
         self._started = time.perf_counter() - self.values["training_time"]
 
     def _put(self, epoch: int, logs: Logs) -> None:

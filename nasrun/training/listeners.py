@@ -7,7 +7,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TimeRemainingColumn
 
 from nasrun._util.progress_bar import Bar
 from nasrun.artifacts.trial_record import TrialRecord
-from nasrun.errors import OutOfTimeError
+from nasrun.errors import CandidateError
 from nasrun.failures import FROM_THE_CALLER
 from nasrun.objective import Objective, Penalties, Trained, score
 from nasrun.result import EpochHook, History, Pruner
@@ -52,7 +52,8 @@ class Deadline(Listener):
 
     def on_steps(self, count: int) -> None:
         if self._seconds is not None and time.perf_counter() - self._started > self._seconds:
-            raise OutOfTimeError(f"The trial passed its limit of {self._seconds:g} seconds.")
+            reason = f"The trial passed its limit of {self._seconds:g} seconds."
+            raise CandidateError(reason, "timeout")
 
 
 @dataclass(frozen=True)

@@ -159,7 +159,7 @@ class StepRunner:
         loss, decay = made.losses[0], spec.hyperparameters.l2_decay / self._ranks.count
         for buffer in buffers if decay else ():
             loss += decay * tf.cast(tf.nn.l2_loss(buffer), loss.dtype)
-        with blaming_ops(self.trial.network):
+        with blaming_ops(self.trial.network, Exception):
             # Summed in pairs, because the order in which AddN adds three terms depends on timing.
             gradients = tf.gradients(
                 optimizer.scale_loss(loss),

@@ -17,7 +17,7 @@ from nasrun.data.resampling import chances_by_difficulty
 from nasrun.data.sources import RowOrder
 from nasrun.distribution.agreement import agree_after_epoch, follow_chief
 from nasrun.distribution.placement import Placement
-from nasrun.errors import ConfigError, DivergedError
+from nasrun.errors import CandidateError, ConfigError
 from nasrun.model.network import Network
 from nasrun.objective import Trained
 from nasrun.rates import Scaling
@@ -47,7 +47,8 @@ def train(
         return trainer.run()
     except ConfigError as error:
         if trainer.has_diverged():  # sound code may fail on numbers that are not finite
-            raise DivergedError(f"The loss or the weights are not finite. {error}") from error
+            reason = f"The loss or the weights are not finite. {error}"
+            raise CandidateError(reason, "diverged") from error
         raise
     finally:
         trainer.close()
@@ -75,7 +76,8 @@ class _Trainer:
     ) -> None:
         problem, settings = network.problem, network.problem.spec.hyperparameters
         self._problem, self._ranks, self._listeners = problem, placement.ranks, listeners
-        self._directory, size = directory, scaling.batch_size
+        self._directory = directory
+        self._batch_size = size = scaling.batch_size
         with IsolatedRandomState(seed, 1) as self._random_state:
             callbacks, optimizer = problem.make_callbacks(), problem.spec.make_optimizer()
             seeds, flat = self._random_state.seed_generator, is_element_wise(optimizer)
@@ -147,6 +149,8 @@ class _Trainer:
     def _begin(self) -> None:
         follow_chief(self._ranks, self._weights)
         start = self._checkpointer.read(from_best=self._problem.spec.config.resume == "best")
+        if start and start.get("batch_size", self._batch_size) != self._batch_size:
+            start["loop"]["step"] = start["loop"]["epochs"] * self._schedule.steps_per_epoch
         if start and (steps := start["loop"]["step"]) > self._schedule.steps:
             raise ConfigError(f"{steps} steps are trained, so the budget cannot be lower.")
         for callback in self._callbacks.callbacks:

@@ -5,6 +5,7 @@ import math
 import os
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import keras
@@ -39,6 +40,7 @@ def shape_list(shapes: Shapes) -> list[Shape]:
     return shapes if isinstance(shapes, list) else [shapes]
 
 
+@dataclass(eq=False, repr=False)
 class SearchSpace:
     """A graph of nodes that describes many networks. A subclass writes `build`.
 
@@ -63,21 +65,19 @@ class SearchSpace:
         193
     """
 
-    def __init__(
-        self,
-        input_shape: Shapes,
-        output_shape: Shapes,
-        batch_size: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        self.input_shape, self.output_shape = _normalise(input_shape), _normalise(output_shape)
-        self.seed = seed
+    input_shape: Shapes
+    output_shape: Shapes
+    batch_size: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        self.input_shape, self.output_shape = map(_normalise, (self.input_shape, self.output_shape))
         self.input_nodes = [
-            ConstantNode(Input(shape, batch_size, input_name(index)), input_name(index))
+            ConstantNode(Input(shape, self.batch_size, input_name(index)), input_name(index))
             for index, shape in enumerate(shape_list(self.input_shape))
         ]
         self.output_node: Node | Sequence[Node] | None = None
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(self.seed)
         self._graph = Graph()
         for node in self.input_nodes:
             self._graph.add(node)

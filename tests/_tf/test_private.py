@@ -1,9 +1,7 @@
 """Each private name that nasrun uses still does what nasrun needs of it."""
 
 import gc
-import inspect
 import random
-import re
 import weakref
 
 import keras
@@ -175,7 +173,9 @@ def test_a_use_inside_a_stateless_graph_is_noticed_outside_it():
 def test_an_op_that_is_made_directly_has_the_gradient_that_it_was_given():
     def gradient(x):
         options = {"T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum)}
-        return tf.gradients(private.make_op("Neg", [x], options, lambda op, upstream: [upstream * 7]), x)[0]
+        return tf.gradients(
+            private.make_op("Neg", [x], options, lambda op, upstream: [upstream * 7]), x
+        )[0]
 
     assert tf.function(gradient, autograph=False)(tf.constant(1.0)) == 7
 

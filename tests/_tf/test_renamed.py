@@ -165,7 +165,9 @@ def test_a_renamed_name_raises_before_a_cluster_is_joined(afresh, monkeypatch):
         (Function, "_run_through_graph"),
     ],
 )
-def test_a_name_that_keras_itself_misses_raises(expected, afresh, owner, name, monkeypatch, tmp_path):
+def test_a_name_that_keras_itself_misses_raises(
+    expected, afresh, owner, name, monkeypatch, tmp_path
+):
     monkeypatch.delattr(next(each for each in owner.__mro__ if name in vars(each)), name)
     monkeypatch.setenv("NASRUN_FAST_PATH", "0")
     assert count_errors(expected, tmp_path) > 0
@@ -174,6 +176,8 @@ def test_a_name_that_keras_itself_misses_raises(expected, afresh, owner, name, m
 def test_a_mask_under_another_name_is_still_found(expected, afresh, monkeypatch, tmp_path):
     get, put = masking.get_tensor_attr, masking.set_tensor_attr
     monkeypatch.setattr(masking, "get_tensor_attr", lambda tensor, _: get(tensor, "_moved"))
-    monkeypatch.setattr(masking, "set_tensor_attr", lambda tensor, _, mask: put(tensor, "_moved", mask))
+    monkeypatch.setattr(
+        masking, "set_tensor_attr", lambda tensor, _, mask: put(tensor, "_moved", mask)
+    )
     assert count_errors(expected, tmp_path) == 0
     assert private.mask_and_logits_names()[0] == "_moved"

@@ -21,7 +21,9 @@ def start_a_process():
 def checks(monkeypatch, tmp_path):
     """The path of each comparison with `fit` so far."""
     made, compare = [], self_check.compare
-    monkeypatch.setattr(self_check, "compare", lambda *given: made.append(given[1].name) or compare(*given))
+    monkeypatch.setattr(
+        self_check, "compare", lambda *given: made.append(given[1].name) or compare(*given)
+    )
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     start_a_process()
     yield made
@@ -34,7 +36,7 @@ def untested(monkeypatch):
 
 
 def spoil_the_fast_path(monkeypatch):
-    monkeypatch.setitem(direct_ops._DIRECT, keras.activations.relu, tf.nn.leaky_relu)
+    monkeypatch.setitem(direct_ops._ELEMENTWISE, keras.activations.relu, "Tanh")
 
 
 def test_tested_libraries_need_no_check(checks, monkeypatch):
@@ -56,7 +58,9 @@ def test_the_check_runs_once_and_is_remembered(untested, checks, caplog, monkeyp
     assert checks == ["fast"]
 
 
-def test_a_wrong_fast_path_gives_way_to_the_plain_one_and_says_so(untested, checks, caplog, monkeypatch):
+def test_a_wrong_fast_path_gives_way_to_the_plain_one_and_says_so(
+    untested, checks, caplog, monkeypatch
+):
     with monkeypatch.context() as patch:
         patch.setattr(switch, "is_tested", lambda: True)
         right = evaluate(config()).objective
@@ -64,7 +68,9 @@ def test_a_wrong_fast_path_gives_way_to_the_plain_one_and_says_so(untested, chec
     for _ in range(2):
         start_a_process()
         caplog.clear()
-        assert [evaluate(config()).objective for _ in range(2)] == [pytest.approx(right, abs=1e-5)] * 2
+        assert [evaluate(config()).objective for _ in range(2)] == [
+            pytest.approx(right, abs=1e-5)
+        ] * 2
         assert caplog.text.count("takes its plain path") == 1
     assert checks == ["fast"] + ["plain"] * len(self_check.CASES)
 
@@ -98,7 +104,12 @@ def test_the_switch_turns_the_fast_path_off(monkeypatch):
 def test_the_command_prints_the_versions_the_devices_and_the_speed():
     done = CliRunner().invoke(app, ["check"])
     assert done.exit_code == 0
-    for words in (f"keras {keras.__version__}", "Devices: CPU:0", "take the fast path", "times as fast"):
+    for words in (
+        f"keras {keras.__version__}",
+        "Devices: CPU:0",
+        "take the fast path",
+        "times as fast",
+    ):
         assert words in done.stdout
     assert done.stdout.count("the same as fit") == 2 * len(self_check.CASES)
 

@@ -44,7 +44,10 @@ def recurrent():
 
 
 def skips(**hyperparameters):
-    space = {"class": DenseSkipCoSpace, "kwargs": {"num_layers": 2, "dropout": 0.2, "regression": False}}
+    space = {
+        "class": DenseSkipCoSpace,
+        "kwargs": {"num_layers": 2, "dropout": 0.2, "regression": False},
+    }
     return classifier(space=space, arch_seq=[2, 1, 9, 1, 1], hyperparameters=hyperparameters)
 
 
@@ -155,16 +158,22 @@ CHANGES = {
     "a dropout's rate": lambda n: through(Dropout(0.1 + n)),
     "a momentum": lambda n: through(BatchNorm(momentum=0.4 + n)),
     "a regulariser": lambda n: through(Dense(4, kernel_regularizer=keras.regularizers.L2(n))),
-    "a constraint": lambda n: through(Dense(4, kernel_constraint=keras.constraints.MaxNorm(0.1 + n))),
+    "a constraint": lambda n: through(
+        Dense(4, kernel_constraint=keras.constraints.MaxNorm(0.1 + n))
+    ),
     "a frozen layer": lambda n: through(BatchNorm(trainable=not n)),
     "a frozen variable": lambda n: through(Calls(frozen_bias)),
     "the wiring": lambda n: through(Calls(rewired)),
-    "a call's keyword": lambda n: through(Calls(lambda x: layers.BatchNormalization()(x, training=bool(n)))),
+    "a call's keyword": lambda n: through(
+        Calls(lambda x: layers.BatchNormalization()(x, training=bool(n)))
+    ),
     "a constant in an op": lambda n: through(Calls(lambda x: x + n)),
     "an own layer's number": lambda n: through(operation(Shift)()),
     "a lambda's number": lambda n: through(layers.Lambda(lambda x: x + NUMBER[0])),
     "an own activation named like Keras's": lambda n: through(Dense(4, relu)),
-    "an own regulariser": lambda n: through(Dense(4, bias_regularizer=lambda b: NUMBER[0] * keras.ops.sum(b))),
+    "an own regulariser": lambda n: through(
+        Dense(4, bias_regularizer=lambda b: NUMBER[0] * keras.ops.sum(b))
+    ),
     "adapted statistics": lambda n: through(Calls(adapted)),
     "a patched layer": lambda n: through(Calls(patched)),
     "what a callback sets": lambda n: through(Dropout(0.1), **hyper(callbacks=[ChangeRate])),
@@ -173,7 +182,9 @@ CHANGES = {
     "a loss's reduction": lambda n: {"loss": keras.losses.Huber(reduction="sum" if n else "mean")},
     "an own loss's number": lambda n: {"loss": lambda a, b: (a - b + NUMBER[0]) ** 2},
     "a loss's weight": lambda n: {"loss_weights": [1 + n]},
-    "a term's number": lambda n: {"loss_terms": {"it": {"func": lambda y_pred: y_pred * NUMBER[0]}}},
+    "a term's number": lambda n: {
+        "loss_terms": {"it": {"func": lambda y_pred: y_pred * NUMBER[0]}}
+    },
     "the flood level": lambda n: hyper(flood_level=20 * n),
     "the decay": lambda n: hyper(l2_decay=n),
     "an optimizer": lambda n: hyper(optimizer="adamax" if n else "adam"),

@@ -248,7 +248,9 @@ SWAPS = {"use_ema": True, "callbacks": {"SwapEMAWeights": {}}}
         ({"data": {"train": regression()[0]}}, {"loss": 1.5}, "because loss was"),
     ],
 )
-def test_an_edit_that_changes_a_number_is_refused_and_changes_nothing(tmp_path, keys, edit, message):
+def test_an_edit_that_changes_a_number_is_refused_and_changes_nothing(
+    tmp_path, keys, edit, message
+):
     settings = editable(log_dir=tmp_path, **keys)
     folder, original = evaluate(settings).directory, dict(NUMBERS)
     before = {path: path.read_bytes() for path in folder.iterdir()}
@@ -258,7 +260,9 @@ def test_an_edit_that_changes_a_number_is_refused_and_changes_nothing(tmp_path, 
         evaluate(settings)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
     NUMBERS.update(original)
-    assert curves(evaluate(settings)) == curves(evaluate(settings | {"log_dir": None, "resume": False}))
+    assert curves(evaluate(settings)) == curves(
+        evaluate(settings | {"log_dir": None, "resume": False})
+    )
 
 
 def test_an_edit_that_changes_no_number_is_accepted(tmp_path):
@@ -267,7 +271,10 @@ def test_an_edit_that_changes_no_number_is_accepted(tmp_path):
     longer = {"hyperparameters": {"num_epochs": 3}}
     edited = config(**keys, **longer, loss=lambda a, b: keras.ops.square(b - a))
     result, epochs = counting_epochs(edited)
-    assert (epochs, result.objective) == ([3], pytest.approx(evaluate(config(**longer)).objective, abs=1e-5))
+    assert (epochs, result.objective) == (
+        [3],
+        pytest.approx(evaluate(config(**longer)).objective, abs=1e-5),
+    )
 
 
 class AlwaysDropout(keras.layers.Dropout):
@@ -286,7 +293,9 @@ def stateful():
 
     def space(input_shape, output_shape):
         made = SearchSpace(input_shape, output_shape, batch_size=16)
-        made.connect(made.input_nodes[0], ConstantNode(operation(keras.layers.GRU)(1, stateful=True)))
+        made.connect(
+            made.input_nodes[0], ConstantNode(operation(keras.layers.GRU)(1, stateful=True))
+        )
         return made
 
     return {"data": split(x, x[:, 0, :1] / 9, 32), "space": {"class": space}}

@@ -12,6 +12,7 @@ from problems import Dense, Watched, assert_same_weights, config, curves, stack
 
 from nasrun import DataError, Sequences, evaluate, load_model
 from nasrun.data.sequences import as_sequences, read_sequences, real_steps
+from nasrun.data.shards import Shard
 from nasrun.data.sources import Examples, RowOrder
 from nasrun.search_spaces import (
     AddByPadding,
@@ -105,7 +106,7 @@ def test_each_lane_goes_through_whole_sequences_in_order(lengths, chunk, batch, 
     x = np.split(np.arange(sum(lengths), dtype=float)[:, None], np.cumsum(lengths[:-1]))
     split = read_sequences(Sequences(x, x, chunk=chunk), "train", None)
     source = split.source(RowOrder(5, shuffles=True), batch)
-    rows = Examples.join(list(source.chunks(epoch, 3 * source.lanes)))
+    rows = Examples.join(list(source.chunks(epoch, 3 * source.lanes, Shard())))
     real, values = real_steps(rows.origins, chunk), rows.inputs[0][..., 0]
     found = sorted(each.tolist() for each in as_sequences(rows.origins, values[real]))
     assert found == [each.ravel().tolist() for each in x]

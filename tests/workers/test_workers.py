@@ -82,7 +82,9 @@ def test_a_trial_that_harms_its_worker_costs_only_itself(
 
 
 def test_a_loader_that_hangs_or_crashes_is_an_error_unless_it_is_searched(workers, tmp_path):
-    hanging = config(load_data={"func": lambda size=0: mishaps.HARMS["hang"]()}, limits={"seconds": 0.5})
+    hanging = config(
+        load_data={"func": lambda size=0: mishaps.HARMS["hang"]()}, limits={"seconds": 0.5}
+    )
     crashing = config(load_data={"func": lambda: os.abort()}, log_dir=tmp_path, job_id=0)
     own = {"load_data": hanging["load_data"] | {"kwargs": {"size": 1}}}
     own["searched"] = {"size": [["load_data", "kwargs", "size"]]}

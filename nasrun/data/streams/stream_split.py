@@ -1,56 +1,41 @@
 """Data that is read anew each epoch, and never held in memory as a whole."""
 
 import copy
+import functools
 from collections.abc import Iterator
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
 from nasrun._tf.random_state import IsolatedRandomState
 from nasrun.data.arrays import check_finite
-from nasrun.data.shards import WHOLE, Shard
+from nasrun.data.shards import Shard
 from nasrun.data.sources import Examples, RowOrder, Source, rechunk
 from nasrun.data.splits import ArraySplit, Block, read_block
+from nasrun.data.streams.generators import GeneratorStream
 from nasrun.data.streams.tf_data import PipelineStream
+from nasrun.data.streams.tfrecords import TFRecords
 from nasrun.errors import DataError, NasrunError, describe
 
 _SHUFFLE_VALUES = 2**22
 
 
-class Stream(Protocol):
-    """Something that can be read from its start, again and again."""
-
-    @property
-    def name(self) -> str:
-        """What messages call it."""
-
-    def read(self, rng: np.random.Generator | None) -> Iterator[Any]:
-        """Yield `(x, y)` or `(x, y, weights)` in blocks. `rng` may choose the order."""
-
-
-@runtime_checkable
-class SeekableStream(Stream, Protocol):
-    """A stream in files, some of whose records can be read without the others."""
-
-    @property
-    def listing(self) -> list[tuple[str, int]]:
-        """Each file's name and its number of records, in order."""
-
-    def read(self, rng: np.random.Generator | None, span: range | None = None) -> Iterator[Any]:
-        """Yield only the records in `span`, if there is one."""
+Stream = PipelineStream | TFRecords | GeneratorStream
+"""Its `read(rng)` yields `(x, y)` or `(x, y, weights)` in blocks. `rng` may choose the order."""
 
 
 class StreamSplit:
     """A split in a stream. Every pass must give as many rows as the first."""
 
     def __init__(self, stream: Stream, name: str, like: Block | None) -> None:
-        self._stream, self._name, self._like = stream, name, like
+        self._stream: Any = stream
+        self._name, self._like = name, like
         self.rows = self.row_size = 0
 
     @property
     def layout(self) -> str:
         """What decides which rows a span holds. It is empty if all must be read."""
-        listing = self._stream.listing if isinstance(self._stream, SeekableStream) else []
+        listing = self._stream.listing if isinstance(self._stream, TFRecords) else []
         return repr(listing) if sum(records for _, records in listing) == self.rows else ""
 
     def blocks(
@@ -59,8 +44,7 @@ class StreamSplit:
         # A generator that draws from the global random state repeats with the trial's seed.
         random_state = IsolatedRandomState(*seed)
         rng = np.random.default_rng(seed) if shuffles else None
-        stream: Any = self._stream
-        reader = stream.read(rng) if span is None else stream.read(rng, span)
+        reader = self._stream.read(rng) if span is None else self._stream.read(rng, span)
         rows, began = 0, None
         while True:
             try:
@@ -98,33 +82,23 @@ class StreamSplit:
         # Only for training: scores must be of the same rows each time.
         if isinstance(self._stream, PipelineStream) and self._name == "train":
             own._stream = self._stream.for_one_trial()
-        return _StreamSource(own, order.seed, order.shuffles)
+        return Source(self.rows, self.row_size, functools.partial(own._chunks, order))
 
     def in_memory(self) -> ArraySplit:
         """Read the stream once, into arrays."""
         return ArraySplit(Block.join(list(self.blocks())))
 
-
-class _StreamSource:
-    lanes = None
-
-    def __init__(self, split: StreamSplit, seed: int, shuffles: bool) -> None:
-        self.rows, self.row_size = split.rows, split.row_size
-        self._split, self._seed, self._shuffles = split, seed, shuffles
-
-    def chunks(self, epoch: int, size: int, shard: Shard = WHOLE) -> Iterator[Examples]:
-        span = shard.span(self.rows) if shard.ranks > 1 and self._split.layout else None
+    def _chunks(self, order: RowOrder, epoch: int, size: int, shard: Shard) -> Iterator[Examples]:
+        span = shard.span(self.rows) if shard.ranks > 1 and self.layout else None
         if span is not None:
-            shard.order_hash.update(self._split.layout.encode())
-        examples: Iterator[Examples] = map(
-            _checked, self._split.blocks((self._seed, epoch), self._shuffles, span)
-        )
-        if self._shuffles:
-            rng = np.random.default_rng([self._seed, epoch, 1])
+            shard.order_hash.update(self.layout.encode())
+        examples: Any = map(_checked, self.blocks((order.seed, epoch), order.shuffles, span))
+        if order.shuffles:
+            rng = np.random.default_rng([order.seed, epoch, 1])
             examples = _shuffled(examples, max(2, _SHUFFLE_VALUES // self.row_size), rng)
-        return rechunk(
-            _own(examples, shard) if shard.ranks > 1 and span is None else examples, size
-        )
+        if shard.ranks > 1 and span is None:
+            examples = _own(examples, shard)
+        return rechunk(examples, size)
 
 
 def _own(blocks: Iterator[Examples], shard: Shard) -> Iterator[Examples]:

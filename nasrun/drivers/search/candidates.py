@@ -11,9 +11,8 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from nasrun._util.description import as_data
 from nasrun.declaration.decisions import is_decision
-from nasrun.drivers.optuna_trials import from_quantile, has_prior, suggest_point
+from nasrun.drivers.optuna_trials import from_parameter, suggest_point
 from nasrun.drivers.search.algorithms import Algorithm, Grid, Parameters
 from nasrun.problem import Problem
 from nasrun.result import Result
@@ -61,7 +60,8 @@ class Candidates:
             self._identity(each.params, each.user_attrs["arch_seq"]) for each in finished
         }
         for trial in finished:
-            algorithm.learn(trial.params, trial.user_attrs["objective"])
+            algorithm.recent.append((trial.user_attrs["objective"], trial.params))
+        self._proposals = algorithm.proposals()
 
     def next(self) -> Candidate | None:
         """Return a new candidate, or None if there seems to be none left."""
@@ -71,7 +71,7 @@ class Candidates:
             if self._first:
                 fixed: Parameters | None = self._first.popleft()
             elif is_listed or repeats < _REPEATS_BEFORE_CHANCE:
-                fixed = self._algorithm.fixed_parameters()
+                fixed = next(self._proposals, None)
             else:
                 fixed = self._new_by_chance()
                 if fixed is None:
@@ -91,7 +91,7 @@ class Candidates:
         """Tell the study. A failure counts with its penalty, so that its region is avoided."""
         for name, value in facts.items():
             candidate.trial.set_user_attr(name, value)
-        self._algorithm.learn(candidate.trial.params, result.objective)
+        self._algorithm.recent.append((result.objective, candidate.trial.params))
         if result.status == "pruned":
             return self._study.tell(candidate.trial, state=TrialState.PRUNED)
         return self._study.tell(candidate.trial, result.objective)
@@ -116,7 +116,7 @@ class Candidates:
     def _identity(self, parameters: Parameters, arch_seq: list[int]) -> str:
         others = {
             # Many quantiles mean the same integer, or the same choice.
-            name: as_data(from_quantile(searched, value)) if has_prior(searched) else value
+            name: repr(from_parameter(searched, value))
             for name, value in parameters.items()
             if (searched := self._space.get(name)) is not None and not is_decision(name)
         }

@@ -4,11 +4,13 @@ import contextlib
 import itertools
 import json
 import shutil
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import optuna
+import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from nasrun.artifacts.files import (
@@ -30,14 +32,8 @@ _RUNS = Path("nasrun-runs")
 _METADATA = ("timestamp_submit", "timestamp_gather", "status", "epochs", "n_parameters", "error")
 
 
-class _NoLock:
-    """The folder has one writer. Optuna's own lock would outlive a process that is killed."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
+# The folder has one writer. Optuna's own lock would outlive a process that is killed.
+_NO_LOCK: Any = types.SimpleNamespace(acquire=lambda: True, release=lambda: None)
 
 
 class Journal:
@@ -51,8 +47,7 @@ class Journal:
             if path.exists():
                 with path.open("rb+") as file:  # a kill may have torn the last line
                     file.truncate(file.read().rfind(b"\n") + 1)
-            lock: Any = _NoLock()
-            storage = JournalStorage(JournalFileBackend(str(path), lock))
+            storage = JournalStorage(JournalFileBackend(str(path), _NO_LOCK))
             if storage.get_all_studies():
                 self._study = optuna.load_study(study_name=STUDY, storage=storage)
             else:
@@ -106,10 +101,8 @@ class Journal:
     def folder_of(self, facts: dict[str, Any]) -> Path:
         return trial_folder(self.directory, facts["job_id"])
 
-    def table(self) -> Any:
+    def table(self) -> pd.DataFrame:
         """Return a DataFrame with the columns of `results.csv`."""
-        import pandas as pd
-
         rows = [self._row(trial.user_attrs) for trial in self.trials]
         return pd.DataFrame(rows, columns=list(self._row({})))
 

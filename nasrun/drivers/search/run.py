@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import optuna
+import pandas as pd
 
 from nasrun._tf.startup import import_tensorflow
 from nasrun._util.description import as_data
@@ -27,14 +28,13 @@ from nasrun.drivers.search.candidates import Candidate, Candidates
 from nasrun.drivers.search.journal import Journal, claim
 from nasrun.drivers.search.progress import SearchProgress
 from nasrun.drivers.search.search_options import SearchOptions
+from nasrun.drivers.search.warm_start import best_candidates
 from nasrun.errors import SearchError
 from nasrun.problem import Problem
 from nasrun.result import Result
 from nasrun.workers.pool import Workers
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from nasrun.inference.trained_model import TrainedModel
 
 
@@ -44,7 +44,7 @@ class SearchResult:
 
     best: Result
     """The best trial that trained to its end."""
-    results: "pd.DataFrame" = field(repr=False)
+    results: pd.DataFrame = field(repr=False)
     """A row for each trial, with the columns of `results.csv`."""
     directory: Path
     """The search's folder."""
@@ -118,7 +118,7 @@ def search(
                 make_algorithm(options.algorithm, problem.configuration_space(), fresh_seed),
                 options.pruner,
                 journal.trials,
-                _first_candidates(warm_start, problem),
+                best_candidates(warm_start, problem) if warm_start else [],
                 fresh_seed,
             )
             display.print(f"Searching in {directory}")
@@ -161,14 +161,6 @@ def _check_best_trial(problem: Problem, journal: Journal, seed: int, pool: Worke
 
     recorded = {"the objective": best.user_attrs["objective"]}
     refuse("the search", unreproduced(recorded, scored_again, is_exact=False))
-
-
-def _first_candidates(warm_start: Any, problem: Problem) -> list[dict[str, Any]]:
-    if not warm_start:
-        return []
-    from nasrun.drivers.search.warm_start import best_candidates  # pandas would delay the start
-
-    return best_candidates(warm_start, problem)
 
 
 @dataclass

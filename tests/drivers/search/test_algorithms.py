@@ -9,7 +9,7 @@ from searches import CANDIDATES, small_problem
 from nasrun import ConfigError, DataError, Problem, Result
 from nasrun.drivers.search.algorithms import make_algorithm
 from nasrun.drivers.search.candidates import Candidates
-from nasrun.drivers.search.surrogate import Surrogate
+from nasrun.drivers.search.surrogate import most_promising
 from nasrun.drivers.search.warm_start import best_candidates
 
 
@@ -78,8 +78,8 @@ def test_guidance_learns_of_an_option_from_all_the_decisions_that_have_it():
     tried = np.hstack([rng.integers(4, size=(30, 5)), rng.integers(3, size=(30, 5))])
     candidates = np.array([[0] * 5 + [each] * 4 + [0] for each in (1, 3, 2)])
     threes = (tried == 3).sum(axis=1)
-    assert Surrogate([4] * 10).most_promising(tried, threes, candidates) == 1
-    assert Surrogate([4] * 10).most_promising(tried, -threes, candidates) != 1
+    assert most_promising([4] * 10, tried, threes, candidates) == 1
+    assert most_promising([4] * 10, tried, -threes, candidates) != 1
 
 
 def test_a_grid_needs_lists(wide):

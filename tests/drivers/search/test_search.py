@@ -130,7 +130,7 @@ def test_a_run_of_identical_failures_stops_the_search_with_its_reason(tmp_path):
 @pytest.mark.usefixtures("warm_worker")
 def test_a_slip_in_shared_code_stops_the_search_at_once(tmp_path):
     problem = small_problem(callbacks={"LambdaCallback": {"on_train_begin": lambda logs: 1 / 0}})
-    with pytest.raises(ConfigError, match="LambdaCallback fails. ZeroDivisionError"):
+    with pytest.raises(ConfigError, match=r"LambdaCallback fails\. ZeroDivisionError"):
         search(problem, 99, workers=1, algorithm="grid", log_dir=tmp_path)
     assert not list(tmp_path.rglob("result.json"))
 
