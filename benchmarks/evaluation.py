@@ -27,10 +27,10 @@ def request_of(row: Case, seed: int) -> dict[str, Any]:
     return row.request | {"data": prepared_data(row.request["data"]), "seed": own}
 
 
-def from_cold(name: str, request: dict[str, Any]) -> dict[str, Any]:
+def from_cold(name: str, request: dict[str, Any], source: str = "") -> dict[str, Any]:
     started = time.perf_counter()
     with (
-        Engine(name, for_ray=request.get("extra") == "Ray Tune") as engine,
+        Engine(name, request.get("extra") == "Ray Tune", source) as engine,
         MemorySampler(2, engine.pid) as memory,
     ):
         answer = engine.ask(request)

@@ -58,12 +58,15 @@ class Engine:
     """One engine's process. It answers each line of JSON with another, and idles in between.
 
     One `for_ray` has a network of its own, with only a loopback device. That needs root.
+    `source` is a folder with another version of nasrun.
     """
 
-    def __init__(self, name: str, for_ray: bool = False) -> None:
+    def __init__(self, name: str, for_ray: bool = False, source: str = "") -> None:
         self._name, self._folder = name, tempfile.TemporaryDirectory()
         command = [python_of(name), HERE / "engines" / f"with_{name}.py"]
         environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
+        if source:
+            environment["PYTHONPATH"] = source
         if for_ray:
             sys.path.append(str(HELPERS))
             from namespaces import LOOPBACK_ONLY, ray_environment

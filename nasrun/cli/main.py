@@ -165,7 +165,8 @@ def search(
         elsewhere = ["log_dir=null"] if out else []  # so that its variables need not be set
         declared = with_overrides(table or read_problem(problem, elsewhere), overrides or [])
         options = {name: given[name] for name in _OF_A_SEARCH if name in given}
-        found = searching.search(declared, log_dir=out or declared.space.get("log_dir"), **options)
+        options |= {"log_dir": out or declared.space.get("log_dir"), "report": table is None}
+        found = searching.search(declared, **options)  # a table's report waits for its test score
         print(*output.of_search(found, declared.hyperparameter_names), sep="\n", flush=True)
         if table is not None:
             print(output.report_test(table, found))

@@ -10,7 +10,7 @@ from nasrun._tf.random_state import IsolatedRandomState
 from nasrun._util.signatures import name_of
 from nasrun.data.dataset import TEST, TRAIN, VALID, Dataset, prepare
 from nasrun.data.sequences import Sequences, SequenceSplit, read_sequences
-from nasrun.data.splits import ArraySplit, Block, Split, outline, read_block
+from nasrun.data.splits import ArraySplit, Block, Split, read_block, type_and_length
 from nasrun.data.stats import FIRST_ROWS, collect_stats
 from nasrun.data.streams import generators
 from nasrun.data.streams.stream_split import Stream, StreamSplit
@@ -96,7 +96,7 @@ class Loader:
         if not isinstance(loaded, tuple | list) or len(loaded) != 2:
             raise DataError(
                 "A loader returns two things, the training and the validation data. "
-                f"Received: {outline(loaded)}."
+                f"Received: {type_and_length(loaded)}."
             )
         return {TRAIN: loaded[0], VALID: loaded[1]}
 

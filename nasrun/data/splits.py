@@ -115,7 +115,7 @@ def read_block(given: Any, name: str, first_row: int = 0) -> Block:
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise DataError(
             "A loader returns (x_train, y_train), (x_valid, y_valid), or a dict with such a pair "
-            f"under 'train' and under 'valid'. Received for {name!r}: {outline(given)}."
+            f"under 'train' and under 'valid'. Received for {name!r}: {type_and_length(given)}."
         )
     block = Block(
         read_arrays(given[0], f"x_{name}", "input"),
@@ -134,7 +134,7 @@ def read_block(given: Any, name: str, first_row: int = 0) -> Block:
     return block
 
 
-def outline(value: Any) -> str:
+def type_and_length(value: Any) -> str:
     """Return a short description of something that is not what was expected."""
     length = f" of {len(value)}" if isinstance(value, tuple | list) else ""
     return f"{type(value).__name__}{length}"

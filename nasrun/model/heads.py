@@ -46,12 +46,11 @@ def check_heads(model: keras.Model, problem: PreparedProblem) -> None:
     """Refuse a model whose outputs do not fit.
 
     It is a `ConfigError` where every candidate must share the fault: the space has only this one,
-    or the fault lies in last layers that all have. Under a searched loss it is the candidate's.
+    or the fault lies in last layers that all have. An activation that a searched loss cannot use
+    is always the candidate's fault.
     """
     outputs, space = problem.outputs, problem.space
-    in_time = bool(
-        problem.data.chunk
-    )  # an axis that the outputs have, and the targets' shapes lack
+    in_time = bool(problem.data.chunk)  # an axis that the targets' shapes lack
 
     def fault(message: str, in_last_layer: bool) -> Exception:
         shared = space.size == 1 or (in_last_layer and has_fixed_outputs(space))

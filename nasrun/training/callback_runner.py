@@ -145,9 +145,8 @@ class CallbackRunner:
         continue_logs(self.callbacks, epochs_done)
         if self._shows_model:
             trial.weights.copy_to_model()
-            if (
-                len(trial.placement.devices) > 1
-            ):  # begun inside one replica, it would miss the others
+            # Begun inside one replica, it would miss the others.
+            if len(trial.placement.devices) > 1:
                 trial.weights.keep_in_model()
             with trial.random_state, trial.placement.scope():
                 _compile(model, trial.network.outputs)

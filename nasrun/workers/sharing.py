@@ -48,7 +48,7 @@ class SharedPickle:
         return unpickler.load()
 
     def moved_to(self, paths: dict[str, str]) -> "SharedPickle":
-        """Return the pickled for a machine on which each of its files has another path."""
+        """Return the pickle for a machine on which each of its files has another path."""
         return SharedPickle(self.payload, {path: _stamp(path) for path in paths.values()}, paths)
 
 
@@ -66,8 +66,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         if not isinstance(item, types.CodeType):
             return super().reducer_override(item)
-        recipe = self.dispatch_table[types.CodeType](item)
-        return _with_source, (*recipe, item.co_filename, linecache.getlines(item.co_filename))
+        reduced = self.dispatch_table[types.CodeType](item)
+        return _with_source, (*reduced, item.co_filename, linecache.getlines(item.co_filename))
 
 
 def _with_source(make: Any, parts: Any, filename: str, lines: list[str]) -> types.CodeType:
@@ -85,7 +85,7 @@ class SharedPickler:
     def dump(self, value: Any, unchanged: bool = False) -> SharedPickle:
         """Pickle anything, also functions and classes from a script or a notebook.
 
-        `unchanged` promises that no array has been written to since its pickled was opened.
+        `unchanged` promises that no array has been written to since its pickle was opened.
         """
         stamps = {}
         places: dict[int, tuple[Any, _Place]] = {}  # with the array, so that its id stays its own

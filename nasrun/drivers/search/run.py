@@ -70,6 +70,7 @@ def search(
     *,
     warm_start: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    report: bool = True,
     backend: str = "local",
     cpus: int | None = None,
     gpus: float | None = None,
@@ -92,6 +93,7 @@ def search(
         seed: The seed of the algorithm, and of every trial. By default the problem's.
         warm_start: An earlier `results.csv`, whose ten best candidates are trained first.
         progress: Whether to show the progress on standard error.
+        report: Whether to write `report.html` after a search that has succeeded.
         backend: `local`, or `ray` for a Ray cluster that is already running.
         cpus: As for `Workers`.
         gpus: As for `Workers`.
@@ -127,9 +129,10 @@ def search(
         finally:
             pool.close(wait=False)
         journal.drop_leftovers()
-        from nasrun.report.page import write_report  # it would delay the start by its imports
+        if report or journal.best is None:
+            from nasrun.report.page import write_report  # it would delay the start by its imports
 
-        write_report(directory)
+            write_report(directory)
         if journal.best is None:
             raise SearchError(
                 f"No trial trained to its end: {dict(budget.counts)}. See {directory}."

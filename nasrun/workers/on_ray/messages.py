@@ -15,7 +15,7 @@ Files = dict[str, bytes]
 
 @dataclass(frozen=True)
 class RemotePickle:
-    """A pickled, with a name and a place in Ray's object store for each file that it maps."""
+    """A pickle, with a name and a place in Ray's object store for each file that it maps."""
 
     pickled: SharedPickle
     files: dict[str, tuple[str, Any]]
