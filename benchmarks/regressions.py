@@ -48,12 +48,10 @@ def main() -> None:
     options = parser.parse_args()
     archive = subprocess.check_output(["git", "archive", options.commit], cwd=HERE.parent)
     with contextlib.ExitStack() as stack:
-        source = stack.enter_context(tempfile.TemporaryDirectory())
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(source, filter="data")
-        engines = {
-            each: stack.enter_context(Engine("nasrun", source=each)) for each in ("", source)
-        }
-        for engine in engines.values():
+        earlier = stack.enter_context(tempfile.TemporaryDirectory())
+        tarfile.open(fileobj=io.BytesIO(archive)).extractall(earlier, filter="data")
+        engines = {source: Engine("nasrun", source=source) for source in ("", earlier)}
+        for engine in map(stack.enter_context, engines.values()):
             engine.ask(request_of(case("", "", data="classes-500-10", num_epochs=1), 0))
         print("| case | seconds, now / before | ratio | largest gap in score | peak MB |")
         print("|---|--:|--:|--:|--:|")

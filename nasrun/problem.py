@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from nasrun._util.options import import_if_dotted
 from nasrun._util.signatures import name_of
 from nasrun._util.trees import look_up, plain
-from nasrun.config import Config, ConfigLike, Hyperparameters, refuse_known_mistakes
+from nasrun.config import Config, ConfigLike, refuse_known_mistakes
 from nasrun.declaration.decisions import Decisions, is_decision
 from nasrun.declaration.points import active_values
 from nasrun.declaration.ranges import Range, make_range, named_by
@@ -304,30 +303,26 @@ class Problem:
 
     def _everything_searched(self) -> Searched:
         if self._searched is None:
-            from nasrun.data.cache import DataCache
-            from nasrun.search_spaces.graph.space import outline
+            from nasrun.declaration.option_counts import OptionCounter
 
-            prepared = functools.partial(self._prepared, cache=DataCache())
-            usual, places = prepared({}), self.space.get("searched", {})
-            decisions = Decisions(
-                lambda values: [last + 1 for _, last in prepared(values).space.choices()],
-                [self._ranges[name] for name in places if any(map(_may_shape, places[name]))],
-            )
+            counter = OptionCounter(self._preview, self._declared.get("seed"))
+            reaching = [
+                self._ranges[name]
+                for name, places in self.space.get("searched", {}).items()
+                if any(map(counter.may_depend_on, places))
+            ]
+            decisions = Decisions(counter, reaching)
             space = self._new_space(decisions)
-            self._searched = Searched(
-                space, decisions, usual.data.fingerprint, outline(usual.space)
-            )
+            self._searched = Searched(space, decisions, counter.fingerprint, counter.outline)
         return self._searched
 
-    def _prepared(
-        self, values: dict[str, Any], seed: int | None = None, cache: Any = None
-    ) -> "PreparedProblem":
+    def _prepared(self, values: dict[str, Any], seed: int | None = None) -> "PreparedProblem":
         from nasrun.components.prepared_problem import prepare_problem
         from nasrun.components.spec import resolve
 
         spec = resolve(self._preview(values))
-        data = cache.load(spec.loader) if cache else spec.loader()
-        return prepare_problem(spec, data, self._declared.get("seed") if seed is None else seed)
+        seed = self._declared.get("seed") if seed is None else seed
+        return prepare_problem(spec, spec.loader(), seed)
 
     def _preview(self, values: dict[str, Any]) -> Config:
         """Return settings that are enough to build the space, also before a loss is declared."""
@@ -352,13 +347,6 @@ def searched_by(problem: Problem, anew: bool = False) -> Searched:
     if anew:
         problem._searched = None
     return problem._everything_searched()
-
-
-def _may_shape(place: list[Any]) -> bool:
-    """Return whether a value at this place in a config could change a space's decisions."""
-    if place[0] == "hyperparameters":
-        return place[1] not in Hyperparameters.keys()
-    return place[0] in ("load_data", "preprocessing", "search_space")
 
 
 def _show(value: Any) -> str:

@@ -301,3 +301,15 @@ def test_a_model_is_built_for_given_values_of_the_searched_keywords():
     depth = problem.add_hyperparameter((1, 3), "depth", 1)
     problem.search_space(FeedForwardSpace, num_layers=depth, num_units=(8, 9))
     assert problem.get_keras_model([1, 1], {"depth": 2}).count_params() == 5 * 8 + 9 * 8 + 9
+
+
+def test_a_searched_keyword_of_the_loader_costs_no_load_where_shapes_decide_nothing():
+    loads = []
+    problem = Problem()
+    rows = problem.add_hyperparameter((40, 50), "rows")
+    problem.load_data(lambda rows: loads.append(rows) or problems.regression(rows), rows=rows)
+    problem.search_space("nasrun.search_spaces.OneLayerSpace")
+    problem.loss("huber")
+    problem.add_hyperparameter((0.0, 2.0), "delta")  # Keras refuses 0
+    assert sorted(problem.configuration_space()) == ["arch_0000", "delta", "rows"]
+    assert loads == [45]

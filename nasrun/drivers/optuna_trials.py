@@ -37,7 +37,7 @@ def to_parameter(searched: Any, value: Any) -> Any:
     if _is_weighted(searched):
         index = choices_of(searched).index(value)
         return float(searched.probabilities[:index].sum() + searched.probabilities[index] / 2)
-    if _has_prior(searched):
+    if has_prior(searched):
         return min(max(float(_prior(searched).cdf(searched.to_vector(value))), 0.0), 1.0)
     if isinstance(searched, NumericalHyperparameter) or are_plain(choices := choices_of(searched)):
         return value
@@ -46,7 +46,7 @@ def to_parameter(searched: Any, value: Any) -> Any:
 
 def to_distribution(searched: Any) -> Any:
     """Return what a driver chooses from: a range's values, their quantile or their index."""
-    if _has_prior(searched):  # drivers have uniform distributions only
+    if has_prior(searched):  # drivers have uniform distributions only
         return FloatDistribution(0, 1)
     if isinstance(searched, NumericalHyperparameter):
         kind = IntDistribution if isinstance(searched, IntegerHyperparameter) else FloatDistribution
@@ -60,7 +60,7 @@ def from_parameter(searched: Any, parameter: Any) -> Any:
     if _is_weighted(searched):
         ends = searched.probabilities.cumsum()
         return choices_of(searched)[int(ends.searchsorted(min(max(parameter, _EDGE), 1 - _EDGE)))]
-    if _has_prior(searched):
+    if has_prior(searched):
         return searched.to_value(min(max(_prior(searched).ppf(parameter), _EDGE), 1 - _EDGE))
     is_itself = isinstance(searched, NumericalHyperparameter) or are_plain(choices_of(searched))
     return parameter if is_itself else choices_of(searched)[parameter]
@@ -74,7 +74,7 @@ def _suggest(trial: BaseTrial, searched: Range) -> Any:
     return from_parameter(searched, suggest(searched.name, domain.low, domain.high, log=domain.log))
 
 
-def _has_prior(searched: Range) -> bool:
+def has_prior(searched: Range) -> bool:
     return hasattr(searched, "sigma") or hasattr(searched, "alpha") or _is_weighted(searched)
 
 

@@ -76,7 +76,8 @@ class Checkpointer:
             return
         started, state = time.perf_counter(), self._state()
         state["best"] = None if self._history.is_at_its_best else pickle.loads(self._best)
-        if not self._validated(self._history) and self._data.is_repeatable:
+        is_validated = self._from_chief(lambda: bool(self._validated(self._history)))
+        if not is_validated and self._from_chief(lambda: self._data.is_repeatable):
             with self._holding(state["loop"]["weights"]):
                 state["measured"] = self._measure(self._batch_size)
         if self._directory:
@@ -109,9 +110,8 @@ class Checkpointer:
     def _validated(self, history: TrainingHistory) -> Logs:
         """Return the validation of the present weights, if the history holds one that repeats."""
         epoch = history.epoch_with(self._trial.weights.get())
-        if epoch is None or any(
-            getattr(each, "stateful", False) for each in self._trial.network.layers
-        ):
+        is_stateful = any(getattr(each, "stateful", False) for each in self._trial.network.layers)
+        if epoch is None or is_stateful or VALID not in self._data.splits:
             return {}
         return {name: each for name, each in history.logs_of(epoch).items() if name[:4] == "val_"}
 

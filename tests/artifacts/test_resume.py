@@ -6,6 +6,7 @@ import signal
 import keras
 import mishaps
 import numpy as np
+import problems
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -335,3 +336,14 @@ def test_a_class_of_nasruns_that_has_moved_is_still_the_same(tmp_path):
     assert moved != path.read_text()
     path.write_text(moved)
     assert evaluate(settings).status == "ok"
+
+
+def test_a_callbacks_own_validation_does_not_switch_the_check_off(tmp_path):
+    logging = {"LambdaCallback": {"on_epoch_end": lambda _, logs: logs.update(val_own=1.0)}}
+    keys = {"log_dir": tmp_path, "job_id": 0, "objective": "r2", "resume": True}
+    keys |= {"load_data": {"func": lambda: {"train": problems.regression()[0]}}}
+    evaluate(config(hyperparameters={"callbacks": logging}, loss=lambda a, b: abs(a - b), **keys))
+    with pytest.raises(ConfigError, match="loss was"):
+        evaluate(
+            config(hyperparameters={"callbacks": logging}, loss=lambda a, b: 2 * abs(a - b), **keys)
+        )

@@ -44,13 +44,15 @@ class Algorithm:
 class Grid(Algorithm):
     """Every combination in turn."""
 
+    def __init__(self, sampler: BaseSampler, space: cs.ConfigurationSpace, seed: int) -> None:
+        super().__init__(sampler, space, seed)
+        self._axes: Any = {name: listed_values(space[name], _LONGEST_GRID_AXIS) for name in space}
+        if ranges := [name for name, values in self._axes.items() if values is None]:
+            raise ConfigError(f"A grid needs a list of values for {ranges[0]!r}, not a range.")
+
     def proposals(self) -> Iterator[Parameters]:
         """Count up, like an odometer whose wheels are the ranges that are active."""
-        axes: Any = {
-            name: listed_values(each, _LONGEST_GRID_AXIS) for name, each in self._space.items()
-        }
-        for name in (name for name in axes if axes[name] is None):
-            raise ConfigError(f"A grid needs a list of values for {name!r}, not a range.")
+        axes = self._axes
         places: dict[str, int] = {}
         while True:
             point, _ = choose_point(

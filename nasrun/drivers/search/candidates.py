@@ -11,8 +11,9 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from nasrun._util.description import as_data
 from nasrun.declaration.decisions import is_decision
-from nasrun.drivers.optuna_trials import from_parameter, suggest_point
+from nasrun.drivers.optuna_trials import from_parameter, has_prior, suggest_point
 from nasrun.drivers.search.algorithms import Algorithm, Grid, Parameters
 from nasrun.problem import Problem
 from nasrun.result import Result
@@ -116,7 +117,7 @@ class Candidates:
     def _identity(self, parameters: Parameters, arch_seq: list[int]) -> str:
         others = {
             # Many quantiles mean the same integer, or the same choice.
-            name: repr(from_parameter(searched, value))
+            name: as_data(from_parameter(searched, value)) if has_prior(searched) else value
             for name, value in parameters.items()
             if (searched := self._space.get(name)) is not None and not is_decision(name)
         }

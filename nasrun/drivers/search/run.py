@@ -19,6 +19,7 @@ from nasrun.artifacts.files import read_json
 from nasrun.artifacts.folder import CHECKPOINT
 from nasrun.artifacts.result_files import SEARCH, read_result, trial_folder
 from nasrun.artifacts.resume import ResumeError, refuse, unreproduced
+from nasrun.config import Config
 from nasrun.declaration.decisions import is_decision
 from nasrun.drivers.identity import identify
 from nasrun.drivers.optuna_trials import reporting_to, suggest_point
@@ -153,17 +154,24 @@ def _check_best_trial(problem: Problem, journal: Journal, seed: int, pool: Worke
 
     def scored_again() -> dict[str, float]:
         with tempfile.TemporaryDirectory() as log_dir:
-            copy = trial_folder(Path(log_dir), folder.name)
-            copy.mkdir(parents=True)
-            shutil.copy(folder / CHECKPOINT, copy)
+            shutil.copytree(folder, trial_folder(Path(log_dir), folder.name))
             try:
                 result = pool.submit(config | {"log_dir": log_dir}).result()
             except ResumeError as error:
                 raise ResumeError("the search", error.args[1]) from None
-        return {"the objective": result.objective}
+        # A user's callback may have made the final weights from state that no checkpoint holds.
+        return {} if _has_users_callback(config) else {"the objective": result.objective}
 
     recorded = {"the objective": best.user_attrs["objective"]}
     refuse("the search", unreproduced(recorded, scored_again, is_exact=False))
+
+
+def _has_users_callback(config: dict[str, Any]) -> bool:
+    from nasrun.components.spec import resolve
+
+    kinds = [type(make()) for make in resolve(Config.parse(config)).callbacks]
+    is_stock = [each.__module__.startswith(("keras.", "nasrun.")) for each in kinds]
+    return not all(is_stock) or "LambdaCallback" in [each.__name__ for each in kinds]
 
 
 @dataclass

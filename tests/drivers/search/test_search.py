@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import keras
 import mishaps
 import optuna
 import pandas as pd
@@ -242,3 +243,24 @@ def test_a_search_is_resumed_only_if_its_objective_gives_the_best_trial_its_scor
     problem.objective(lambda history: history["val_r2"][-1] + 9)
     with pytest.raises(ConfigError, match="the search, because the objective was"):
         search(problem, 3, resume=True, **keys)
+
+
+@pytest.mark.usefixtures("warm_worker")
+def test_a_search_resumes_although_its_callback_held_state_that_was_not_stored(tmp_path):
+    class Average(keras.callbacks.Callback):
+        seen = ()
+
+        def on_epoch_end(self, epoch, logs):
+            self.seen += ([keras.ops.copy(each) for each in self.model.weights],)
+
+        def on_train_end(self, logs):
+            if self.seen:
+                self.model.set_weights(
+                    [sum(each) / len(each) for each in zip(*self.seen, strict=True)]
+                )
+
+    problem = small_problem(callbacks=[Average], learning_rate=0.1)
+    keys = {"workers": 1, "log_dir": tmp_path, "algorithm": "grid", "report": False}
+    search(problem, 1, **keys)
+    assert len(search(problem, 2, resume=True, **keys).results) == 2
+    assert not (tmp_path / "report.html").exists()
