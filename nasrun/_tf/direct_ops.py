@@ -106,7 +106,8 @@ def _are_plain(tensors: list[Any]) -> bool:
 
 @own_code()
 def _op(kind: str, *inputs: Any, options: Any = _FLOAT, gradient: Any = None) -> Any:
-    return private.make_op(kind, [*map(tf.convert_to_tensor, inputs)], options, gradient)
+    tensors = [one if isinstance(one, tf.Tensor) else tf.convert_to_tensor(one) for one in inputs]
+    return private.make_op(kind, tensors, options, gradient)
 
 
 def _affine(rows: Any, kernel: Any, bias: Any, inline: bool) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from nasrun._tf import private
 
 _FULL_COLLECTION_EVERY = 24
+_NEW_OBJECTS_PER_COLLECTION = 50_000  # or it would walk a growing graph again and again
 _trials = itertools.count(1)
 _lock = threading.Lock()
 
@@ -23,10 +24,13 @@ def collecting_only_new_objects() -> Iterator[None]:
         ours = gc.isenabled() and not gc.get_freeze_count()
         if ours:
             gc.freeze()
+            thresholds = gc.get_threshold()
+            gc.set_threshold(max(thresholds[0], _NEW_OBJECTS_PER_COLLECTION))
     try:
         yield
     finally:
         if ours:
+            gc.set_threshold(*thresholds)
             if next(_trials) % _FULL_COLLECTION_EVERY == 0:
                 private.clear_kernel_cache()  # it keeps a kernel for each shape it has seen
                 gc.unfreeze()  # freezing resets the counts that would trigger one by itself

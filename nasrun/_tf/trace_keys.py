@@ -1,7 +1,7 @@
 """Says when two steps would give the same trace. Whatever it cannot see through is never equal."""
 
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import keras
@@ -24,6 +24,7 @@ _KNOWN_LAYERS = {
         for rank in (1, 2, 3)
     ),
 }
+_SCALARS, _SEQUENCES = (type(None), str, int, float), (list, tuple, tf.TensorShape)
 _SETTINGS = (keras.Optimizer, keras.Regularizer, keras.constraints.Constraint)
 
 
@@ -42,12 +43,12 @@ def trace_key(made_of: Any, like: Operands, options: LoopOptions) -> Hashable | 
 
 
 def _describe(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, _SCALARS):
         return value
-    if isinstance(value, list | tuple | tf.TensorShape):
-        return tuple(map(_describe, value))
-    if isinstance(value, Mapping):
-        return tuple((name, _describe(each)) for name, each in value.items())
+    if isinstance(value, dict):
+        return tuple(value), _describe([*value.values()])
+    if isinstance(value, _SEQUENCES):
+        return tuple([each if isinstance(each, _SCALARS) else _describe(each) for each in value])
     if isinstance(value, keras.Initializer | keras.random.SeedGenerator):
         return None  # they only give values, which are arguments of the trace
     if not private.is_keras_own(value):
@@ -65,7 +66,7 @@ def _parts(item: Any) -> list[Any]:
         return [item.path, item.shape, item.dtype, *rules]
     if isinstance(item, keras.Model) and hasattr(item, "operations"):
         calls = [(each, private.calls_of(each)) for each in item.operations]
-        return [calls, item.inputs, item.outputs, item.variables, item.dtype_policy.name]
+        return [calls, item.inputs, item.outputs, item.dtype_policy.name]
     # Keras wraps each layer's `build` in a function of its own.
     attributes = {key: each for key, each in vars(item).items() if key[0] != "_" and key != "build"}
     if isinstance(item, keras.Loss):
