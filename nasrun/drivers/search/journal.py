@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from nasrun.artifacts.files import (
@@ -101,8 +100,10 @@ class Journal:
     def folder_of(self, facts: dict[str, Any]) -> Path:
         return trial_folder(self.directory, facts["job_id"])
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> Any:
         """Return a DataFrame with the columns of `results.csv`."""
+        import pandas as pd
+
         rows = [self._row(trial.user_attrs) for trial in self.trials]
         return pd.DataFrame(rows, columns=list(self._row({})))
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import optuna
-import pandas as pd
 
 from nasrun._tf.startup import import_tensorflow
 from nasrun._util.description import as_data
@@ -29,13 +28,14 @@ from nasrun.drivers.search.candidates import Candidate, Candidates
 from nasrun.drivers.search.journal import Journal, claim
 from nasrun.drivers.search.progress import SearchProgress
 from nasrun.drivers.search.search_options import SearchOptions
-from nasrun.drivers.search.warm_start import best_candidates
 from nasrun.errors import SearchError
 from nasrun.problem import Problem
 from nasrun.result import Result
 from nasrun.workers.pool import Workers
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from nasrun.inference.trained_model import TrainedModel
 
 
@@ -45,7 +45,7 @@ class SearchResult:
 
     best: Result
     """The best trial that trained to its end."""
-    results: pd.DataFrame = field(repr=False)
+    results: "pd.DataFrame" = field(repr=False)
     """A row for each trial, with the columns of `results.csv`."""
     directory: Path
     """The search's folder."""
@@ -111,6 +111,8 @@ def search(
         pool = Workers(workers, backend, cpus=cpus, gpus=gpus, processes=processes)
         try:
             import_tensorflow()
+            from nasrun.drivers.search.warm_start import best_candidates  # it imports pandas
+
             record = identify(problem, seed, stored)
             journal = Journal(directory, problem.hyperparameter_names)
             _check_best_trial(problem, journal, record["seed"], pool)
