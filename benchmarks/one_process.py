@@ -1,5 +1,7 @@
-"""Many trials in one process: whether memory levels off, and what their folders cost."""
+"""Many trials in one process: whether memory levels off, and what folders and traces cost."""
 
+import os
+import statistics
 import tempfile
 import time
 
@@ -46,5 +48,20 @@ def growth() -> None:
     print("Private MB after every 40th of 200 trials:", sizes[::40])
 
 
+def paths() -> None:
+    """Train each network on the fast path, again with another seed, and on the plain path."""
+    evaluate(digits_config(0))
+    rows = []
+    for seed in range(1, 17):
+        first = evaluate(digits_config(seed))
+        again = digits_config(seed + 100) | {"arch_seq": first.arch_seq}
+        rows.append([first.seconds, evaluate(again).seconds])
+        os.environ["NASRUN_FAST_PATH"] = "0"
+        rows[-1].append(evaluate(again).seconds)
+        del os.environ["NASRUN_FAST_PATH"]
+    fast, reused, plain = map(statistics.median, zip(*rows, strict=True))
+    print(f"Median seconds: {fast:.2f} fast, {reused:.2f} on its trace, {plain:.2f} plain.")
+
+
 if __name__ == "__main__":
-    run_chosen(__doc__, growth, folders)
+    run_chosen(__doc__, growth, folders, paths)

@@ -82,6 +82,7 @@ class FastPath(PlainPath):
         if loop is None:
             loop = _trace(step, like, options)
             if key is not None and not loop.traced.captured_inputs:
+                private.free_graph_with(loop.traced)  # later trials hide it from the collector
                 with self._lock:
                     self._traces[key] = loop
         return loop

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import inspect
 import random
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from tensorflow.python.eager import context
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import func_graph, ops
 
 from nasrun.failures import CHOSEN, own_code
 
@@ -334,6 +335,18 @@ def _parallelism_limit() -> tuple[Callable[[], int], Callable[[int], object]]:
 def has_inner_functions(graph: tf.Graph) -> bool:
     """Return whether a graph branches, loops or calls, without the cost of serialising it."""
     return bool(graph._functions)
+
+
+def free_graph_with(function: Any) -> None:
+    """Break the cycles of a traced function's graph when the function goes, so that it goes too."""
+    dismantle, graph = func_graph.dismantle_func_graph, function.graph
+
+    def free() -> None:
+        dismantle(graph)
+        graph.inputs = graph.outputs = graph.control_outputs = graph.structured_outputs = ()
+        graph._resource_tensor_inputs = graph._unfeedable_tensors = ()
+
+    weakref.finalize(function, free).atexit = False
 
 
 def captures_besides(tensors: list[Any]) -> list[Any]:

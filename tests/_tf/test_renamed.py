@@ -23,10 +23,15 @@ SOURCE = inspect.getsource(private)
 WITHOUT_UNDERSCORE = {
     *("GLOBAL_STATE_TRACKER", "FunctionCallOptions", "function_call_options", "clear_kernel_cache"),
     *("inner_loop", "call_fn", "compiled", "captures", "momentums", "input_tensors", "arguments"),
-    *("__internal__", "tf_convert"),
+    *("__internal__", "tf_convert", "dismantle_func_graph"),
 }
 # Without these, a graph is freed later, or an op may use more threads.
-HARMLESS = {"_gradient_op_type", "_ZN10tensorflow26"}
+HARMLESS = {
+    "_gradient_op_type",
+    "_resource_tensor_inputs",
+    "_unfeedable_tensors",
+    "_ZN10tensorflow26",
+}
 FIELDS = {ast.Attribute: "attr", ast.Constant: "value", ast.keyword: "arg"}
 
 

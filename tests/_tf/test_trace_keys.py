@@ -203,3 +203,10 @@ def test_a_change_to_what_a_trace_holds_is_never_missed(traces, change):
         settings = config(**CHANGES[change](NUMBER[0]))
         histories.append(curves(evaluate(settings)))
     assert histories[0] != histories[1] == traced_anew(settings)
+
+
+def test_a_trace_that_is_dropped_is_freed_without_the_collector(traces):
+    evaluate(config())
+    graphs = [weakref.ref(each.traced.graph) for each in paths.FAST._traces.values()]
+    paths.FAST._traces.clear()
+    assert [each() for each in graphs] == [None, None]
