@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 
 from nasrun._tf import private
+from nasrun._tf.paths import FAST
 
 _FULL_COLLECTION_EVERY = 24
 _NEW_OBJECTS_PER_COLLECTION = 50_000  # or it would walk a growing graph again and again
@@ -32,6 +33,7 @@ def collecting_only_new_objects() -> Iterator[None]:
         if ours:
             gc.set_threshold(*thresholds)
             if next(_trials) % _FULL_COLLECTION_EVERY == 0:
+                FAST.forget_traces()  # left in place, they scatter later graphs over the heap
                 private.clear_kernel_cache()  # it keeps a kernel for each shape it has seen
                 gc.unfreeze()  # freezing resets the counts that would trigger one by itself
             gc.collect()

@@ -87,6 +87,10 @@ class FastPath(PlainPath):
                     self._traces[key] = loop
         return loop
 
+    def forget_traces(self) -> None:
+        with self._lock:
+            self._traces.clear()
+
     def map_rows(self, step: Step, inputs: Tensors, dtypes: tuple[tf.DType, ...]) -> Tensors:
         # Not an inline loop, which would stay in TensorFlow's cache of kernels.
         operands, executor = Operands(inputs, []), tf.experimental.function_executor_type

@@ -47,7 +47,7 @@ def private_names():
 
 
 def forget_what_was_found():
-    paths.FAST._traces.clear()
+    paths.FAST.forget_traces()
     for function in vars(private).values():
         getattr(function, "cache_clear", int)()
 

@@ -1,6 +1,7 @@
 """A network is trained again on the trace that it has, unless what that holds may have changed."""
 
 import gc
+import itertools
 import weakref
 
 import keras
@@ -11,7 +12,7 @@ from paths import PATHS
 from problems import Dense, Watched, classifier, config, curves, regression, split, stack
 
 from nasrun import evaluate
-from nasrun._tf import loops, paths
+from nasrun._tf import garbage, loops, paths
 from nasrun.search_spaces import DenseSkipCoSpace, Operation, operation
 
 Dropout, BatchNorm = operation(layers.Dropout), operation(layers.BatchNormalization)
@@ -21,13 +22,14 @@ Dropout, BatchNorm = operation(layers.Dropout), operation(layers.BatchNormalizat
 def traces(monkeypatch):
     """A list that grows with each step that is traced."""
     made, advance = [], loops._advance
+    monkeypatch.setattr(garbage, "_trials", itertools.count(1))  # or one might drop the traces
     monkeypatch.setattr(loops, "_advance", lambda *given: made.append(1) or advance(*given))
-    paths.FAST._traces.clear()
+    paths.FAST.forget_traces()
     return made
 
 
 def traced_anew(settings):
-    paths.FAST._traces.clear()
+    paths.FAST.forget_traces()
     return curves(evaluate(settings))
 
 
@@ -208,5 +210,5 @@ def test_a_change_to_what_a_trace_holds_is_never_missed(traces, change):
 def test_a_trace_that_is_dropped_is_freed_without_the_collector(traces):
     evaluate(config())
     graphs = [weakref.ref(each.traced.graph) for each in paths.FAST._traces.values()]
-    paths.FAST._traces.clear()
+    paths.FAST.forget_traces()
     assert [each() for each in graphs] == [None, None]
