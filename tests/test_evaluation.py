@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import gc
+import itertools
 import json
 import math
 import os
@@ -23,6 +24,7 @@ import tensorflow as tf
 from problems import Dense, classifier, config, curves, regression, split, stack, with_targets
 
 from nasrun import ConfigError, DataError, evaluate, run
+from nasrun._tf import garbage
 from nasrun.search_spaces import Operation, operation
 
 AS_JSON = {
@@ -285,7 +287,9 @@ def test_ctrl_c_is_not_swallowed():
         evaluate(config(hyperparameters={"num_epochs": 10**6}), interrupt_soon)
 
 
-def test_trials_of_varying_widths_leave_no_model_or_graph_behind():
+def test_trials_of_varying_widths_leave_no_model_or_graph_behind(monkeypatch):
+    monkeypatch.setattr(garbage, "_trials", itertools.count(1))  # so that none drops the traces
+
     def census():
         gc.collect()
         kinds = keras.Layer | keras.Variable | tf.Graph | tf.Variable
