@@ -9,11 +9,11 @@ import pytest
 import tensorflow as tf
 from keras import layers
 from paths import PATHS
-from problems import Dense, classification, config, feed_forward, regression, split, stack
+from problems import Calls, Dense, classification, config, feed_forward, regression, split, stack
 from sklearn.metrics import r2_score
 
 from nasrun import ConfigError, InternalError, Problem, evaluate
-from nasrun.search_spaces import ConstantNode, Operation, SearchSpace, VariableNode, operation
+from nasrun.search_spaces import ConstantNode, SearchSpace, VariableNode, operation
 
 
 @pytest.fixture(params=["fast", "plain"])
@@ -222,14 +222,6 @@ def test_an_id_beyond_a_candidates_embedding_is_its_penalty(each_path):
     ids = np.arange(40).reshape(20, 2)
     space = stack(operation(layers.Embedding)(9, 2), operation(layers.Flatten)(), Dense(1))
     assert evaluate(config(split(ids, ids[:, :1] / 9, 16), space=space)).status == "failed"
-
-
-class Calls(Operation):
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, inputs, **kwargs):
-        return self.function(inputs[0])
 
 
 def with_option(function):

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from keras import layers
 from paths import PATHS
-from problems import Dense, Watched, classifier, config, curves, regression, split, stack
+from problems import Calls, Dense, Watched, classifier, config, curves, regression, split, stack
 
 from nasrun import evaluate
 from nasrun._tf import garbage, loops, paths
-from nasrun.search_spaces import DenseSkipCoSpace, Operation, operation
+from nasrun.search_spaces import DenseSkipCoSpace, operation
 
 Dropout, BatchNorm = operation(layers.Dropout), operation(layers.BatchNormalization)
 
@@ -104,14 +104,6 @@ NUMBER = [0.0]
 class Shift(keras.Layer):
     def call(self, x):
         return x + NUMBER[0]
-
-
-class Calls(Operation):
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, inputs, **kwargs):
-        return self.function(inputs[0])
 
 
 def relu(x):

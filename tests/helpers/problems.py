@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from nasrun import evaluate
-from nasrun.search_spaces import ConstantNode, FeedForwardSpace, SearchSpace, operation
+from nasrun.search_spaces import ConstantNode, FeedForwardSpace, Operation, SearchSpace, operation
 
 Dense = operation(keras.layers.Dense)
 
@@ -116,3 +116,11 @@ def assert_same_weights(actual, expected, tolerance=1e-5, message=""):
 
 ONE_STEP = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 70, "num_epochs": 1}
 LINEAR = stack(Dense(4, use_bias=False, name="inner"), Dense(1, use_bias=False))
+
+
+class Calls(Operation):
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, inputs, **kwargs):
+        return self.function(inputs[0])
